@@ -1,0 +1,21 @@
+# conda env create -f environment.yml && conda activate tfnb && jupyter lab notebooks
+name: tfnb
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - anywidget>=0.9
+  - cloudpickle>=3
+  - ipyparallel>=9,<10
+  - ipywidgets>=8
+  - jupyterlab>=4
+  - matplotlib-base
+  - nbval>=0.11
+  - psutil>=6
+  - scikit-learn
+  - pip
+  - pip:
+      # conda-forge's TensorFlow is older than the releases that tfnb is tested with.
+      - tensorflow>=2.20,<2.23
+      - --editable .

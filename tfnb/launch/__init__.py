@@ -1,0 +1,1 @@
+"""Starting and ending the processes of a cluster."""

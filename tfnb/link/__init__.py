@@ -1,0 +1,1 @@
+"""This process as a TensorFlow client: attaching to tasks, and outliving them."""

@@ -1,0 +1,24 @@
+"""Finding the name that the user gave to an object."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def user_namespace() -> dict[str, Any]:
+    """The notebook's names; in a script, those of the main module."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython.get_ipython() if ipython else None
+    return shell.user_ns if shell else vars(sys.modules["__main__"])
+
+
+def name_where(matches: Callable[[Any], bool]) -> str | None:
+    # IPython's own names for results start with an underscore.
+    names = (name for name, value in list(user_namespace().items()) if matches(value))
+    return next((name for name in names if not name.startswith("_")), None)
+
+
+def notebook_name(thing: object) -> str | None:
+    return name_where(lambda value: value is thing)

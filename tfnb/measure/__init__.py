@@ -1,0 +1,1 @@
+"""Measuring a cluster: timelines and transfer rates, as plain data."""

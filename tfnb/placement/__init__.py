@@ -1,0 +1,1 @@
+"""Where variables and ops go."""

@@ -1,0 +1,1 @@
+"""Shapes, task names, device strings and options: pure values, with no TensorFlow."""

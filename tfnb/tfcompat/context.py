@@ -1,0 +1,101 @@
+"""TensorFlow's eager context: its first initialisation, and the definition of its cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context, executor
+
+Jobs = Mapping[str, Mapping[int, str]]
+
+_set_server_def = context.Context.set_server_def
+_update_server_def = context.Context.update_server_def
+# With any other value, tasks drop the variables of a client that stays silent, as a sleeping laptop does.
+_KEEP_ALIVE_FOR_EVER = 0
+_thread = threading.local()
+
+
+def is_initialized() -> bool:
+    current = context.context_safe()
+    return bool(current and current._initialized)
+
+
+def initialize() -> None:
+    context.ensure_initialized()
+
+
+def has_server() -> bool:
+    """Whether this process already belongs to a cluster."""
+    current = context.context_safe()
+    return bool(current and (current._server_def or current._collective_ops_server_def))
+
+
+def wrap_first_initialization(wrapper: Callable[[Callable[[], None]], None]) -> None:
+    """Calls ``wrapper(initialize)`` when TensorFlow first needs its runtime, in place of ``initialize()``."""
+    original = context.Context.ensure_initialized
+
+    def ensure_initialized(self: Any) -> None:
+        context.Context.ensure_initialized = original
+        wrapper(lambda: original(self))
+
+    context.Context.ensure_initialized = ensure_initialized
+
+
+def server_def(jobs: Jobs, job: str, index: int) -> Any:
+    return tf.train.ServerDef(
+        cluster=tf.train.ClusterSpec({name: dict(tasks) for name, tasks in jobs.items()}).as_cluster_def(),
+        job_name=job,
+        task_index=index,
+        protocol="grpc",
+        default_session_config=context.context().config,
+    )
+
+
+def start_client(job: str, address: str) -> None:
+    """Starts this process's own server. A second call would make older remote variables segfault."""
+    _set_server_def(context.context(), server_def({job: {0: address}}, job, 0), _KEEP_ALIVE_FOR_EVER)
+
+
+def update_client(jobs: Jobs, job: str) -> None:
+    """Makes `jobs` the cluster. Tasks that were in it before keep their variables."""
+    _update_server_def(context.context(), server_def(jobs, job, 0), _KEEP_ALIVE_FOR_EVER)
+    context._device_parsing_cache.clear()
+
+
+def can_call(task_device: str) -> bool:
+    """Whether a call to that task gets through now. It waits for the answer with the GIL held."""
+    try:
+        return bool(context.check_alive(task_device))
+    except tf.errors.OpError:
+        return False
+
+
+def use_own_executor() -> None:
+    """Takes this thread off the shared executor, whose remote ops an update would wait for."""
+    current = context.context()
+    if not hasattr(_thread, "executor") and not current.is_async():
+        current.executor = _thread.executor = executor.new_executor(enable_async=False)
+
+
+def await_shared_executor() -> None:
+    """Waits for other threads' remote ops. An update does so too, but holds a lock that local ops need."""
+    with contextlib.suppress(tf.errors.OpError):
+        context.context().executor.wait()
+
+
+def intercept_cluster_changes(on_set: Callable[[Jobs], None], on_update: Callable[[Jobs], None]) -> None:
+    """Replaces everyone else's calls to define the cluster. The hooks get the other tasks asked for."""
+
+    def replacement(hook: Callable[[Jobs], None]) -> Callable[..., None]:
+        def change(self: Any, server_def: Any, keep_alive_secs: int = 0) -> None:
+            own = server_def.job_name
+            hook({job.name: dict(job.tasks) for job in server_def.cluster.job if job.name != own})
+
+        return change
+
+    context.Context.set_server_def = replacement(on_set)
+    context.Context.update_server_def = replacement(on_update)

@@ -1,0 +1,121 @@
+"""Variables and other stateful resources of this process."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.eager.polymorphic_function import atomic_function
+from tensorflow.python.framework import ops
+from tensorflow.python.ops import lookup_ops, resource_variable_ops
+from tensorflow.python.trackable.resource import CapturableResource
+
+_Variable = resource_variable_ops.BaseResourceVariable
+_TABLES = (lookup_ops.StaticHashTable, lookup_ops.MutableHashTable)
+
+
+def on_variable_created(callback: Callable[[Any], None]) -> None:
+    """Calls back with every eager variable made from now on, inside a ``tf.function`` too."""
+    original = _Variable.__init__
+
+    @functools.wraps(original)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        # Each assign() returns an _UnreadVariable, a second face of the same variable.
+        if is_eager_tensor(self._handle) and not isinstance(self, resource_variable_ops._UnreadVariable):
+            callback(self)
+
+    _Variable.__init__ = __init__
+
+
+def intercept_deletions(handler: Callable[[str | None, Callable[[], None]], None]) -> None:
+    """Hands over the destructors that call tasks: a queue's or a summary writer's with its device, and a
+    function's, which calls every task, with None."""
+
+    def intercept(kind: Any, device_of: Callable[[Any], str | None]) -> None:
+        original = kind.__del__
+
+        def __del__(self: Any) -> None:
+            # As TensorFlow's own do, for an object that was never finished and for Python's exit.
+            with contextlib.suppress(AttributeError, TypeError):
+                handler(device_of(self), lambda: original(self))
+
+        kind.__del__ = __del__
+
+    intercept(resource_variable_ops.EagerResourceDeleter, lambda deleter: deleter._handle.device)
+    intercept(atomic_function.AtomicFunction, lambda _: None)
+
+
+def is_eager_tensor(value: object) -> bool:
+    return type(value) is ops.EagerTensor
+
+
+def handle_of(value: Any) -> Any | None:
+    """The eager handle of a TensorFlow or Keras variable; None for anything else."""
+    if type(value).__module__.startswith("keras."):
+        value = getattr(value, "__dict__", {}).get("_value")
+    handle = value.__dict__.get("_handle") if issubclass(type(value), _Variable) else None
+    return handle if is_eager_tensor(handle) else None
+
+
+@contextlib.contextmanager
+def carried_over() -> Iterator[list[Any]]:
+    """Carries variables and lookup tables over the start of this process's server. Yields what is lost.
+
+    That start empties the runtime's register of resources. An older variable still reads, but ``assign``
+    silently writes elsewhere; other resources die outright. So each gets a new handle with its old contents,
+    and so does every traced function that captured the old one.
+    """
+    # type(), not isinstance(): that would wake lazy proxies by asking for their __class__.
+    by_type: dict[type, list[Any]] = {}
+    for thing in gc.get_objects():
+        by_type.setdefault(type(thing), []).append(thing)
+
+    def instances(*kinds: type) -> list[Any]:
+        return [thing for kind, things in by_type.items() if issubclass(kind, kinds) for thing in things]
+
+    with context.eager_mode():
+        tables = [table for table in instances(*_TABLES) if is_eager_tensor(_resource_handle(table))]
+        contents = [table.export() for table in tables]
+        others = instances(CapturableResource, tf.queue.QueueBase, tf.summary.SummaryWriter)
+        yield [x for x in others if not isinstance(x, _TABLES) and is_eager_tensor(_resource_handle(x))]
+        # The old handle stays in the value, so that its id is not reused while this runs.
+        renewed: dict[int, tuple[Any, Any]] = {}
+        for variable in instances(_Variable):
+            if (old := handle_of(variable)) is not None:
+                if id(old) not in renewed:
+                    with tf.device(variable.device):
+                        renewed[id(old)] = (old, _copy_of(variable)._handle)
+                variable._handle = renewed[id(old)][1]
+        for table, (keys, values) in zip(tables, contents, strict=True):
+            old, table._resource_handle = table._resource_handle, table._create_resource()
+            tf.raw_ops.LookupTableImportV2(table_handle=table._resource_handle, keys=keys, values=values)
+            renewed[id(old)] = (old, table._resource_handle)
+    _replace_captures(instances(tf.types.experimental.ConcreteFunction), renewed)
+
+
+def _copy_of(variable: Any) -> Any:
+    value = tf.raw_ops.ReadVariableOp(resource=variable._handle, dtype=variable.dtype)
+    return resource_variable_ops.ResourceVariable(value, shape=variable.shape)
+
+
+def _resource_handle(resource: Any) -> Any:
+    attributes = vars(resource)
+    names = ("_resource_handle_value", "_queue_ref", "_resource")
+    return next((attributes[name] for name in names if name in attributes), None)
+
+
+def _replace_captures(functions: list[Any], renewed: dict[int, tuple[Any, Any]]) -> None:
+    def current(tensor: Any) -> Any:
+        return renewed[id(tensor)][1] if id(tensor) in renewed else tensor
+
+    for function in functions:
+        function._captured_inputs = [current(tensor) for tensor in function._captured_inputs]
+        captures = function.graph.function_captures.by_val_external
+        for key, tensor in list(captures.items()):
+            captures[key] = current(tensor)

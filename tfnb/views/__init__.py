@@ -1,0 +1,1 @@
+"""Data in; a widget, HTML or text out."""
