@@ -66,22 +66,42 @@ def test_ops_and_transfers_show_on_the_tasks_where_they_happened(nb, call):
     assert nb.value("report.notes") == []
 
     text, value = cell.data("text/plain")
-    assert "MatMul" in text and value == "(600, 600)"
+    longest = nb.value("report.tasks['worker:1'].ops[0].op")  # which op that is depends on the scheduler
+    assert f"|  {longest} " in text and value == "(600, 600)"
     assert "data:image/svg+xml" in cell.data("text/html")[0]
     assert "profiler_" not in cell.text + "".join(cell.widget_html)
     assert nb.run("report").data("text/plain") == [text]
 
 
 def test_a_worker_that_is_late_for_collectives_is_a_straggler(nb):
+    if nb.value("tf.__version__").startswith(("2.20.", "2.21.")):
+        pytest.skip("this release's profiler can crash a task that runs collectives")
     nb.run(RING)
     cell = nb.run("%%tfprofile -o report\n%%tftask\nfor _ in range(3): time.sleep(0.5 * task.index); step()")
     assert findings(nb) == [("straggler", "worker:1")]
     assert "worker:1 is a straggler: worker:0 waited for it" in cell.text
+    assert nb.value("report.notes") == []
     assert nb.value("report.tasks['worker:0'].waits['worker:1']") > 1
     assert nb.value("sum(s.kind == 'transfer' and s.task == 'worker:1' for s in report.spans)") == 3
 
     nb.run("with tfnb.profile() as report: tfnb.current().run('time.sleep(1.5); step(); None')")
     assert findings(nb) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "warned"),
+    [("step();", True), ("tf.ones(3) + 1;", False), ("import os; os._exit(1)", True)],
+    ids=["a collective", "no collective", "a death"],
+)
+def test_a_release_whose_profiler_can_crash_a_task_is_named_with_the_fix(nb, code, warned):
+    nb.run(RING)
+    nb.run("installed, tf.__version__ = tf.__version__, '2.21.0'")
+    try:
+        cell = nb.execute(f"%%tfprofile\n%%tftask\n{code}")
+    finally:
+        nb.run("tf.__version__ = installed\n%tfcluster stop")
+    note = "TensorFlow 2.21.0 can crash a task that runs collectives. To be safe, run: pip install 'tensorflow>=2.22'"
+    assert "Profile of" in cell.text and (note in cell.text) == warned
 
 
 def test_a_slow_worker_of_a_coordinator_is_a_straggler(coordinated):
@@ -183,7 +203,7 @@ def test_tasks_that_give_no_profile_are_named(nb):
     nb.run("%tfcluster kill worker:1")
     nb.run("%%tfprofile -o report\n%tfcluster kill ps")
     assert nb.value("list(report.tasks)") == ["notebook"]
-    assert nb.value("sorted(report.notes)") == [
+    assert nb.value("sorted(note for note in report.notes if note.startswith('Left out'))") == [
         "Left out: ps:0, which ended, or its connection was cut.",
         "Left out: worker:0, which was already being profiled.",
         "Left out: worker:1, which was dead.",

@@ -85,7 +85,7 @@ class _Recording:
 
     def finish(self, result: Profile) -> None:
         from ..tfcompat import traces
-        from ..tfcompat.profiler import NotRecorded
+        from ..tfcompat.profiler import Ended, NotRecorded, warnings_about_collectives
 
         ended = time.time_ns()
         stops = {
@@ -95,11 +95,13 @@ class _Recording:
         with noise.diverted():
             local = self._local.stop()
         found = {NOTEBOOK: traces.read(local)}
+        lost_a_task = False
         for name, stopped in stops.items():
             try:
                 found[name] = self._on_our_clock(name, traces.read(threads.result_of(stopped)))
             except NotRecorded as reason:
                 self._missing[name] = str(reason)
+                lost_a_task |= isinstance(reason, Ended)
         end = min(ended, self._began + round(self._limit * 1e9))
         if end < ended:
             self._notes.append(
@@ -112,7 +114,10 @@ class _Recording:
             names = abbreviate(name for name, why in self._missing.items() if why == reason_text)
             self._notes.append(f"Left out: {names}, which {reason_text}.")
         end = max(end, self._began + 1000)
-        result._fill(list(found), spans_of(found, self._began, end), (end - self._began) / 1e9, self._notes)
+        spans = spans_of(found, self._began, end)
+        if (cautions := warnings_about_collectives()) and (lost_a_task or any(span.in_collective for span in spans)):
+            self._notes += cautions
+        result._fill(list(found), spans, (end - self._began) / 1e9, self._notes)
 
     def _on_our_clock(self, name: str, trace: Trace) -> Trace:
         """A trace that begins before it was asked for, or ends after it came, is from a host with another clock."""

@@ -23,7 +23,7 @@ class Profile:
     """What the notebook and the tasks did. It is empty until its ``with`` block ends.
 
     `tasks` has each one's seconds of ``compute``, ``transfer``, ``waiting`` and ``other``, its top ``ops`` and its
-    ``waits``. `spans` is the timeline, `findings` names stragglers and bottlenecks, and `notes` says what is missing.
+    ``waits``. `spans` is the timeline, `findings` names stragglers and bottlenecks, and `notes` has the caveats.
     """
 
     def __init__(self) -> None:

@@ -20,6 +20,7 @@ from tensorflow.python.profiler.internal import _pywrap_profiler
 from tensorflow.tsl.profiler.protobuf import profiler_options_pb2
 
 from ..errors import Error
+from .version import release
 
 _EVERY_OP = 3  # lower levels leave out sends, receives and the ends of asynchronous ops
 _IN_USE = "Another profiling session active"
@@ -32,6 +33,23 @@ _MEMORY_FOLDER = "ram://tfnb"
 
 class NotRecorded(Exception):
     """The message says why, and follows a task's name."""
+
+
+class Ended(NotRecorded):
+    pass
+
+
+def warnings_about_collectives() -> list[str]:
+    """Before 2.22, TraceMeRecorder::Consume may write to freed memory for an event that ends on another thread.
+
+    A collective's CompleteParams is such an event, at every level of tracing, so no option avoids it.
+    """
+    if release() >= (2, 22):
+        return []
+    return [
+        f"The profiler of TensorFlow {tf.__version__} can crash a task that runs collectives. "
+        "To be safe, run: pip install 'tensorflow>=2.22'"
+    ]
 
 
 class LocalSession:
@@ -107,7 +125,7 @@ class RemoteSession:
             if _IN_USE in str(error.details()):
                 raise NotRecorded("was already being profiled") from None
             if error.code() == grpc.StatusCode.UNAVAILABLE:
-                raise NotRecorded("ended, or its connection was cut") from None
+                raise Ended("ended, or its connection was cut") from None
             raise NotRecorded(f"gave no profile ({error.details()})") from None
         except grpc.FutureCancelledError:
             raise NotRecorded("was not waited for") from None

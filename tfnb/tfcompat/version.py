@@ -12,10 +12,14 @@ OLDEST = (2, 20)
 NEWEST = (2, 22)
 
 
+def release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", tf.__version__)[:2]))
+
+
 @functools.cache
 def warn_once_if_untested() -> None:
-    if not OLDEST <= tuple(map(int, re.findall(r"\d+", tf.__version__)[:2])) <= NEWEST:
-        oldest, newest = ("{}.{}".format(*release) for release in (OLDEST, NEWEST))
+    if not OLDEST <= release() <= NEWEST:
+        oldest, newest = ("{}.{}".format(*limit) for limit in (OLDEST, NEWEST))
         warnings.warn(
             f"tfnb is tested with TensorFlow {oldest} to {newest}, and this is {tf.__version__}. "
             f"If the cluster misbehaves, run: pip install 'tensorflow=={newest}.*'",
