@@ -69,7 +69,7 @@ def measure(name: str, make_model: Callable[[], Any]) -> list[object]:
 
 
 def timed_report(step: Callable[[], None]) -> tuple[float, int, str]:
-    from tfnb.views.placement.page import report_bundle
+    from tfnb._views.placement.page import report_bundle
 
     began = time.perf_counter()
     with tfnb.trace_placement() as report:

@@ -46,10 +46,10 @@ def timed(work: Callable[[], object], count: int) -> list[float]:
 
 
 def serve(jobs: dict[str, list[str]], job: str, index: int) -> None:
-    from tfnb import net
+    from tfnb._net import sockets
 
     server = tf.distribute.Server(tf.train.ClusterSpec(jobs), job_name=job, task_index=index, start=False)
-    net.confine_to_loopback(jobs[job][index])  # it would serve any host; this costs no speed
+    sockets.restrict_to_loopback(jobs[job][index])  # it would serve any host; this costs no speed
     server.start()
     _servers.append(server)
 
@@ -102,7 +102,7 @@ def session_rates(fetch: bool, count: int) -> list[float]:
 
 @functools.cache
 def _function_addition() -> Any:
-    from tfnb.measure.additions import Addition  # what %tfbench runs
+    from tfnb._bench.workload import Addition  # what %tfbench runs
 
     addition = Addition(SOURCE, DESTINATION)
     addition.resize(MEGABYTES * 250_000)

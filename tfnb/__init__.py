@@ -9,21 +9,21 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .errors import Error, TaskError, require_supported_platform
+from ._errors import Error, TaskError, require_supported_platform
+from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from .cluster.api import Cluster, Task, connect, current, start
-    from .measure.profiling import profile
-    from .measure.transfers import bench
-    from .placement.inventory import variables
-    from .placement.scopes import device
-    from .placement.tracing import trace_placement
-    from .programs.api import run_script
-    from .programs.local_cluster import create_local_cluster
-    from .spec.tf_config import parse_tf_config
-    from .task.identity import this_task
+    from ._bench.measure import bench
+    from ._cluster.api import Cluster, Task, connect, current, start
+    from ._engine.this_task import this_task
+    from ._placement.inventory import variables
+    from ._placement.scopes import device
+    from ._placement.tracing import trace_placement
+    from ._profile.record import profile
+    from ._scripts.api import run_script
+    from ._scripts.local_cluster import create_local_cluster
+    from ._spec.tf_config import parse_tf_config
 
-__version__ = "0.1.0"
 __all__ = [
     "Cluster",
     "Error",
@@ -44,20 +44,20 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Cluster": "cluster.api",
-    "Task": "cluster.api",
-    "connect": "cluster.api",
-    "current": "cluster.api",
-    "start": "cluster.api",
-    "profile": "measure.profiling",
-    "bench": "measure.transfers",
-    "variables": "placement.inventory",
-    "device": "placement.scopes",
-    "trace_placement": "placement.tracing",
-    "run_script": "programs.api",
-    "create_local_cluster": "programs.local_cluster",
-    "parse_tf_config": "spec.tf_config",
-    "this_task": "task.identity",
+    "Cluster": "_cluster.api",
+    "Task": "_cluster.api",
+    "connect": "_cluster.api",
+    "current": "_cluster.api",
+    "start": "_cluster.api",
+    "profile": "_profile.record",
+    "bench": "_bench.measure",
+    "variables": "_placement.inventory",
+    "device": "_placement.scopes",
+    "trace_placement": "_placement.tracing",
+    "run_script": "_scripts.api",
+    "create_local_cluster": "_scripts.local_cluster",
+    "parse_tf_config": "_spec.tf_config",
+    "this_task": "_engine.this_task",
 }
 
 
@@ -75,13 +75,13 @@ def __dir__() -> list[str]:
 def load_ipython_extension(shell: Any) -> None:
     """Called by ``%load_ext tfnb``."""
     require_supported_platform()
-    from .magics import extension
+    from ._ipython import extension
 
     extension.load(shell)
 
 
 def unload_ipython_extension(shell: Any) -> None:
     """Called by ``%unload_ext`` and ``%reload_ext``. A running cluster keeps running."""
-    from .magics import extension
+    from ._ipython import extension
 
     extension.unload()

@@ -1,0 +1,1 @@
+"""Transfer rates between two tasks, as plain data."""

@@ -1,0 +1,164 @@
+"""Transfer rates between two tasks of the running cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import numbers
+import secrets
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+
+from .._cluster import api
+from .._errors import Error
+from .._net import sockets
+from .._placement import scopes
+from . import tcp
+from .rates import Rate, Rates
+
+DEFAULT_SIZES = (0.01, 0.1, 1.0, 10.0, 100.0)
+DEFAULT_ROUNDS = 5
+_MOST_MEGABYTES = 2000  # one gRPC message holds under 2 GiB
+_NUMBER_BYTES = 4
+
+
+def bench(
+    source: str | api.Task | None = None,
+    destination: str | api.Task | None = None,
+    *,
+    sizes: Iterable[float] = DEFAULT_SIZES,
+    rounds: int = DEFAULT_ROUNDS,
+) -> Rates:
+    """Measures adding a vector on `source` to a variable on `destination`, for each of `sizes`, in MB.
+
+    The result's ``rows`` have ``megabytes``, and rates in MB/s: ``local`` (the vector is on `destination` too),
+    ``distributed``, ``fetched`` (the sum also comes to this process) and ``socket`` (None if it can't be measured).
+    Each is the median of at least `rounds` timings. By default `source` is the first task that is no ps, and
+    `destination` the first ps, or else the next task.
+    """
+    return measure(source, destination, sizes, rounds, lambda _: None)
+
+
+def measure(
+    source: str | api.Task | None,
+    destination: str | api.Task | None,
+    sizes: Iterable[float],
+    rounds: int,
+    report: Callable[[str], None],
+) -> Rates:
+    lengths = _lengths(sizes)
+    if isinstance(rounds, bool) or not isinstance(rounds, numbers.Integral) or rounds < 1:
+        raise Error(f"The number of rounds is {rounds!r}.", "Give a whole number above 0, such as 5.")
+    cluster = api.current()
+    sender, receiver = _ends(cluster, source, destination)
+    nbytes = [length * _NUMBER_BYTES for length in lengths]
+    additions = _time_additions(sender, receiver, lengths, rounds, report)
+    report("Measuring a bare socket")
+    notes = ["Every sum was checked."]
+    sockets: Sequence[Sequence[float]]
+    try:
+        sockets = _time_socket(cluster, sender, receiver, nbytes, rounds)
+    except Error as error:
+        sockets = [()] * len(lengths)
+        notes.append(f"The bare socket is left out, as it needs Python on both tasks. {str(error).splitlines()[0]}")
+    except OSError as error:
+        sockets = [()] * len(lengths)
+        notes.append(f"The bare socket is left out: {sender.name} can't reach a new port of {receiver.name} ({error}).")
+    rows = [
+        Rate(
+            size / 1e6, _rate(size, local), _rate(size, sent), _rate(size, fetched), _rate(size, bare) if bare else None
+        )
+        for size, (local, sent, fetched), bare in zip(nbytes, additions, sockets, strict=True)
+    ]
+    return Rates(sender.name, receiver.name, rows, notes)
+
+
+def _rate(nbytes: int, seconds: Sequence[float]) -> float:
+    return nbytes / 1e6 / statistics.median(seconds)
+
+
+def _lengths(sizes: Iterable[float]) -> list[int]:
+    listed: list[object] = list(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes]
+    if not listed:
+        raise Error("No size was given.", "Give sizes in MB, such as 1, 10 and 100.")
+    lengths = set()
+    for size in listed:
+        if isinstance(size, bool) or not isinstance(size, numbers.Real) or not 0 < float(size) <= _MOST_MEGABYTES:
+            raise Error(
+                f"The size {size!r} can't be measured.",
+                f"Give sizes in MB, above 0 and up to {_MOST_MEGABYTES:,}, which is about all that one transfer holds.",
+            )
+        lengths.add(max(1, round(float(size) * 1e6 / _NUMBER_BYTES)))
+    return sorted(lengths)
+
+
+def _ends(
+    cluster: api.Cluster, source: str | api.Task | None, destination: str | api.Task | None
+) -> tuple[api.Task, api.Task]:
+    if len(cluster.tasks) < 2:
+        raise Error("A transfer needs two tasks, and this cluster has one.", "Run: %tfcluster start 2 1 --replace")
+    sender, receiver = (
+        None if end is None else cluster[cluster._select_one(end).name] for end in (source, destination)
+    )
+    sender = sender or min((task for task in cluster.tasks if task is not receiver), key=lambda task: task.job == "ps")
+    others = [task for task in cluster.tasks if task is not sender]
+    receiver = receiver or min(others, key=lambda task: task.job != "ps")
+    if sender is receiver:
+        raise Error(
+            f"{sender.name} is both the source and the destination.",
+            f"Name two tasks, such as {sender.name} and {others[0].name}. The local rate is always measured too.",
+        )
+    for task in (sender, receiver):
+        scopes.resolve(task)  # raises for a dead one
+    for task in cluster.tasks:  # while any task is frozen, a new function blocks
+        if task.state == "paused":
+            raise Error(f"{task.name} is paused.", f"Run: %tfcluster resume {task.name}")
+    return sender, receiver
+
+
+def _time_additions(
+    sender: api.Task, receiver: api.Task, lengths: Sequence[int], rounds: int, report: Callable[[str], None]
+) -> list[tuple[list[float], list[float], list[float]]]:
+    import tensorflow as tf
+
+    from .workload import Addition
+
+    times = []
+    with tf.init_scope(), tf.device(None):  # outside whatever graph or device the caller is in
+        if not tf.executing_eagerly():
+            raise Error("The benchmark needs eager execution, which is turned off.", "Run it in a fresh kernel.")
+        local, remote = Addition(receiver.device, receiver.device), Addition(sender.device, receiver.device)
+        try:
+            for length in lengths:
+                report(f"Measuring {length * _NUMBER_BYTES / 1e6:g} MB")
+                local.resize(length)
+                alone = local.seconds(rounds, fetch=False)
+                local.resize(0)
+                remote.resize(length)
+                times.append((alone, remote.seconds(rounds, fetch=False), remote.seconds(rounds, fetch=True)))
+                remote.resize(0)
+        except BaseException:
+            # A frozen task would block this too, just when the user has interrupted.
+            if all(task.state != "paused" for task in api.current().tasks):
+                for addition in (local, remote):
+                    with contextlib.suppress(tf.errors.OpError, Error):
+                        addition.resize(0)
+            raise
+        finally:
+            local.close()
+            remote.close()
+    return times
+
+
+def _time_socket(
+    cluster: api.Cluster, sender: api.Task, receiver: api.Task, nbytes: Sequence[int], rounds: int
+) -> list[list[float]]:
+    host, token = sockets.split_address(receiver.address)[0], secrets.token_bytes(16)
+    cluster.run(tcp.is_free, sender)  # first, so that no port opens in vain
+    port = cluster.run(functools.partial(tcp.listen, host, token), receiver)[receiver.name]
+    if isinstance(port, OSError):
+        raise port
+    times = cluster.run(functools.partial(tcp.send, (host, port), token, nbytes, rounds), sender)[sender.name]
+    if isinstance(times, OSError):
+        raise times
+    return times

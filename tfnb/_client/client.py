@@ -1,0 +1,260 @@
+"""The one safe way for a long-lived process to be TensorFlow's client.
+
+Its server is defined once, with no other task in the cluster. Every change after that is an update that lists
+the live tasks and no others. docs/faults.md has the reasons.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+import wrapt
+
+from .._errors import Error
+from .._launch.instance import Incarnation
+from .._net import sockets
+from .._spec.names import NOTEBOOK_JOB, split_name
+from .._util import events, logfilter
+from .._util.namespace import notebook_name
+from .._util.text import listing
+from .._watchdog.client import watchdog
+from .imports import import_tensorflow
+from .remote_access import RemoteAccess, bypass_proxy
+
+if TYPE_CHECKING:
+    from .canceller import CallCanceller
+    from .deletions import DeferredDeleter
+    from .sessions import Sessions
+    from .variables import VariableRegistry
+
+_CLIENT_ENVIRONMENT = {
+    # Else a call to a dead task waits for ever.
+    "GRPC_FAIL_FAST": "true",
+    # Else one task's death can break variables on the others, and errors surface cells later.
+    "TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE": "false",
+}
+_ATTACH_TIMEOUT = 20
+_BLOCKED_THREAD_TIMEOUT = 5
+
+
+class TFClient:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._updating = threading.Lock()
+        self._prepared = False
+        self._port: sockets.Port | None = None
+        self._remote_access: RemoteAccess | None = None
+        self._attached: dict[str, Incarnation] = {}
+        self.latest: dict[str, Incarnation] = {}  # by task name, dead or alive
+        # The system hands ports out again, so an address alone does not tell this cluster's task from a former one's.
+        self._occupants: dict[str, Incarnation] = {}  # the newest life at each address
+        self.cluster: Mapping[str, str] = {}  # the running cluster's addresses by task name, dead tasks included
+        self.restricted = True
+        self.variables: VariableRegistry | None = None
+        self._sessions: Sessions | None = None
+        self._canceller: CallCanceller | None = None
+        self._deleter: DeferredDeleter | None = None
+
+    def prepare(self) -> None:
+        """Arranges for the link to open when TensorFlow initialises, before it holds any state to lose."""
+        if not self._prepared:
+            self._prepared = True
+            wrapt.register_post_import_hook(lambda _: self._adopt_tensorflow(), "tensorflow")
+
+    def open(self) -> None:
+        self.prepare()
+        with logfilter.diverted():
+            # On its own first: the import hook needs tfcompat whole, not half-way through importing this.
+            import_tensorflow()
+            from .._tf import context
+
+            context.initialize()
+        if not self._port:
+            raise Error(
+                "TensorFlow was connected to another cluster before tfnb was loaded, and connecting it again "
+                "would crash this process.",
+                "Restart the kernel, and leave out the earlier experimental_connect_to_cluster or strategy.",
+            )
+
+    def attach(self, live: Callable[[], Iterable[Incarnation]]) -> None:
+        """Makes the cluster, as TensorFlow knows it, exactly the tasks that `live` lists."""
+        if not self._port:
+            return
+        import tensorflow as tf
+
+        with self._lock:
+            if self._sessions:
+                self._sessions.free_stranded_calls()
+            deadline = time.monotonic() + _ATTACH_TIMEOUT
+            settled = True
+            while (wanted := {instance.name: instance for instance in live()}) != self._attached or not settled:
+                # An address that stays in the list is not told of the client again, so a restarted task must
+                # leave it before it can join.
+                kept = {
+                    name: instance
+                    for name, instance in wanted.items()
+                    if self._attached.get(name, instance) is instance
+                }
+                try:
+                    self._update(kept)
+                    settled = True
+                except tf.errors.OpError:
+                    # A task has just died, or gRPC still backs off from a restarted task's address.
+                    settled = False
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.05)
+
+    def _update(self, tasks: dict[str, Incarnation]) -> None:
+        from .._tf import context
+
+        assert self._port
+        jobs: dict[str, dict[int, str]] = {NOTEBOOK_JOB: {0: (self._remote_access or self._port).address}}
+        for name, instance in tasks.items():
+            job, index = split_name(name)
+            jobs.setdefault(job, {})[index] = instance.address
+        self.latest.update(tasks)
+        self._occupants.update({sockets.canonical(instance.address): instance for instance in tasks.values()})
+        impatience = threading.Timer(_BLOCKED_THREAD_TIMEOUT, self._free_blocked_threads)
+        with contextlib.suppress(RuntimeError):  # Python starts no thread while it exits
+            impatience.start()
+        context.await_shared_executor()
+        impatience.cancel()
+        with self._updating, logfilter.diverted():
+            context.update_client(jobs, NOTEBOOK_JOB)
+        for instance in self._attached.values():
+            if instance.exit_reason and self.variables:
+                self.variables.abandon(instance)
+        self._attached = tasks
+
+    def _free_blocked_threads(self) -> None:
+        events.publish(
+            events.Notice(
+                "A thread's blocked call to a task was cancelled: it kept a change of tasks from taking effect."
+            )
+        )
+        self._cut()
+
+    def reach_out(self, host: str, peers: Collection[str], addresses: Collection[str]) -> None:
+        """Readies this process for tasks at `addresses`, which know it as `host` and call it from `peers`."""
+        assert self._port
+        bypass_proxy(addresses)
+        self._remote_access = RemoteAccess(self._port, host, peers, lambda: list(self._attached.values()))
+
+    def admit(self, peers: Collection[str]) -> None:
+        if self._remote_access:
+            self._remote_access.admit(peers)
+
+    def withdraw(self) -> None:
+        remote_access, self._remote_access = self._remote_access, None
+        if remote_access:
+            remote_access.close()
+        if self._sessions:
+            self._sessions.proxies.close_all()
+
+    def adopt_thread(self) -> None:
+        """Lets the cluster change while the calling thread waits for a task."""
+        from .._tf import context
+
+        context.use_own_executor()
+
+    def _adopt_tensorflow(self) -> None:
+        from .._tf import context, resources, version
+
+        version.warn_once_if_untested()
+        if context.has_server():
+            return
+        _set_client_environment()
+        context.intercept_cluster_changes(self._vet_connection, _ignore_update)
+        if not context.is_initialized():
+            context.wrap_first_initialization(self._start_server)
+            return
+        with resources.carried_over() as lost:
+            self._start_server(context.initialize)
+        if lost:
+            names = listing(sorted({notebook_name(thing) or f"a {type(thing).__name__}" for thing in lost}))
+            warnings.warn(
+                f"Loading tfnb reset TensorFlow's runtime, and these no longer work: {names}. Run the cells "
+                "that made them again. With %load_ext tfnb in the first cell, nothing is lost.",
+                stacklevel=1,
+            )
+
+    def _start_server(self, initialize: Callable[[], None]) -> None:
+        from .._tf import context, coordinator
+        from .annotator import ErrorAnnotator
+        from .canceller import CallCanceller
+        from .coordinator import CoordinatorWatch
+        from .deletions import DeferredDeleter
+        from .sessions import Sessions
+        from .variables import VariableRegistry
+
+        with self._lock:
+            initialize()
+            if self._port or context.has_server():
+                return
+            port = sockets.Port()
+            with logfilter.diverted():
+                context.start_client(NOTEBOOK_JOB, port.address)
+            self.restricted = sockets.restrict_to_loopback(port.address)
+            self._port = port
+            self.variables = VariableRegistry(self.latest)
+            self._deleter = DeferredDeleter(self.latest)
+            self._sessions = Sessions(self._occupants, ErrorAnnotator(self.latest, self._occupants, self.variables))
+            self._canceller = CallCanceller(lambda: list(self._attached.values()), self._sessions, self._updating)
+            coordinator.supervise(lambda: CoordinatorWatch(self.latest, lambda: self._attached, lambda: self.cluster))
+            watchdog.handlers["cut"] = lambda _: self._cut()
+
+    def _cut(self) -> None:
+        if self._canceller:
+            self._canceller.cut()
+
+    def catch_up(self, running: Iterable[Incarnation]) -> None:
+        """Readies the link to those tasks for new work, after an interrupt or a pause."""
+        if self._canceller and self._deleter:
+            self._canceller.await_reconnection(running)
+            self._deleter.catch_up()
+
+    def _vet_connection(self, jobs: Mapping[str, Mapping[int, str]]) -> None:
+        """Stands in for ``connect_to_cluster``, which ParameterServerStrategy also calls."""
+        asked = {f"{job}:{index}": address for job, tasks in jobs.items() for index, address in tasks.items()}
+        if any(
+            sockets.canonical(address) != sockets.canonical(self.cluster.get(name, ""))
+            for name, address in asked.items()
+        ):
+            raise Error(
+                "With tfnb loaded, TensorFlow can't connect to servers that tfnb did not start: connecting "
+                "twice makes older variables crash the kernel.",
+                "%tfcluster start 2 1 starts servers and connects to them, and %tfcluster connect SOURCE connects to "
+                "others. Then tfnb.current().spec describes them.",
+            )
+
+
+def _ignore_update(_: object) -> None:
+    """Stands in for ClusterCoordinator's recovery, whose stale definition would wipe healthy tasks."""
+    time.sleep(0.2)  # it retries at once
+
+
+def _set_client_environment() -> None:
+    # putenv, so that they stay out of os.environ: a TF1 worker that inherits them gives up on a late ps.
+    for name, value in _CLIENT_ENVIRONMENT.items():
+        os.putenv(name, value)
+    os.environ.update(sockets.proxy_bypass(os.environ))
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # else the notebook would take the tasks' GPU memory
+    os.register_at_fork(after_in_child=_restore_environment)
+
+
+def _restore_environment() -> None:
+    for name in _CLIENT_ENVIRONMENT:
+        if name in os.environ:
+            os.putenv(name, os.environ[name])
+        else:
+            os.unsetenv(name)
+
+
+client = TFClient()

@@ -1,0 +1,108 @@
+"""``input()`` and pdb on a task, through the notebook's own input box."""
+
+from __future__ import annotations
+
+import bdb
+import builtins
+import getpass
+import pdb
+import sys
+import traceback
+from types import FrameType
+from typing import Any
+
+from .._errors import Error
+from .._util.frames import cell_name, is_users
+from . import control
+
+in_background = False  # of the request that is being served
+
+
+def install() -> None:
+    builtins.input = lambda prompt="": _read_line(str(prompt), secret=False)
+    getpass.getpass = lambda prompt="Password: ", stream=None: _read_line(prompt, secret=True)
+    pdb.set_trace = _set_trace
+    sys.breakpointhook = sys.__breakpointhook__  # which calls pdb.set_trace, unless PYTHONBREAKPOINT says otherwise
+
+
+def _read_line(prompt: str, secret: bool) -> str:
+    if in_background:
+        raise Error(
+            "Code that runs in the background has nobody to answer input().",
+            "Run it in the foreground, or send it the value with %tfpush.",
+        )
+    return control.ask("console", prompt=prompt, secret=secret)
+
+
+def _set_trace(*, header: str | None = None, **_: Any) -> None:
+    debugger = _Debugger()
+    if header:
+        debugger.message(header)
+    debugger.set_trace(sys._getframe(1))
+
+
+def stop_stepping() -> None:
+    """A breakpoint that was set with `b` would slow, and stop, the engine's own code."""
+    if isinstance(getattr(sys.gettrace(), "__self__", None), _Debugger):
+        sys.settrace(None)
+        bdb.Breakpoint.clearBreakpoints()
+
+
+def post_mortem(error: BaseException) -> None:
+    debugger = _Debugger()
+    debugger.message("".join(traceback.format_exception_only(error)).rstrip()[:2000])
+    debugger.reset()
+    debugger.interaction(None, error.__traceback__)
+
+
+class _Console:
+    """pdb's stdin and stdout. What it writes travels with its next prompt, so the two stay in order."""
+
+    def __init__(self) -> None:
+        self._unsent: list[str] = []
+
+    def write(self, text: str) -> int:
+        self._unsent.append(text)
+        return len(text)
+
+    def flush(self) -> None:
+        pass
+
+    def readline(self) -> str:
+        text, _, prompt = self._take().rpartition("\n")
+        return control.ask("console", text=text, prompt=prompt, keep_turn=True) + "\n"
+
+    def leave(self, keep_turn: bool) -> None:
+        control.ask("console", text=self._take().rstrip("\n"), keep_turn=keep_turn)
+
+    def _take(self) -> str:
+        text, self._unsent = "".join(self._unsent), []
+        return text
+
+
+class _Debugger(pdb.Pdb):
+    def __init__(self) -> None:
+        self._console = _Console()
+        console: Any = self._console
+        super().__init__(stdin=console, stdout=console, skip=["tfnb.*"], nosigint=True, readrc=False)
+
+    def get_stack(self, frame: Any, trace: Any) -> tuple[list[tuple[FrameType, int]], int]:
+        """Leaves out the engine. After an error, begins at the user's line and not deep in TensorFlow."""
+        stack, index = super().get_stack(frame, trace)
+        users = [at for at, (entry, _) in enumerate(stack) if is_users(entry.f_code.co_filename)] or [0]
+        return stack[users[0] :], max(0, (index if frame else users[-1]) - users[0])
+
+    def format_stack_entry(self, frame_lineno: tuple[FrameType, int], lprefix: str = ": ") -> str:
+        file = frame_lineno[0].f_code.co_filename
+        return super().format_stack_entry(frame_lineno, lprefix).replace(file, cell_name(file) or file, 1)
+
+    def interaction(self, frame: Any, trace: Any) -> None:
+        if frame and not any(is_users(entry.f_code.co_filename) for entry, _ in traceback.walk_stack(frame)):
+            self.set_continue()  # a step past the cell's last line
+            return
+        super().interaction(frame, trace)
+        self._console.leave(keep_turn=self.quitting or self.stoplineno != -1)  # -1: continue
+
+    def _cmdloop(self) -> None:
+        """pdb's own swallows KeyboardInterrupt, and would ask a notebook that has stopped listening."""
+        self.cmdloop()

@@ -1,0 +1,61 @@
+"""What tfnb does around every cell, with or without a magic."""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+import threading
+
+from .._cluster import api
+from .._cluster.members import TaskSlot
+from .._util import events
+from .._views.output import AmbientView
+from .._watchdog.client import watchdog
+
+
+class CellHooks:
+    """Shows task output, and notices, in the cell that is running. Between cells, notices wait for the next."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._notices: list[str] = []
+        self._cell: contextvars.Context | None = None
+        self._ambient: AmbientView | None = None
+        self.unsubscribe = events.subscribe(self._listen, shows_notices=True)
+
+    def before_cell(self, *_: object) -> None:
+        self.after_cell()  # a cell can run another, as %%capture does
+        watchdog.watch_interrupts()
+        with self._lock:
+            self._cell, self._ambient = contextvars.copy_context(), AmbientView(_slots)
+        if cluster := api.running_cluster():
+            cluster._supervisor.await_recovery()
+        self._print_notices()
+
+    def after_cell(self, *_: object) -> None:
+        with self._lock:
+            ambient, self._ambient, self._cell = self._ambient, None, None
+        if ambient:
+            if cluster := api.running_cluster():
+                cluster._plan.site.catch_up()
+            ambient.finish()
+
+    def _listen(self, event: events.Event) -> None:
+        with self._lock:
+            if isinstance(event, events.Notice):
+                self._notices.append(event.text)
+                if self._cell:
+                    self._cell.copy().run(self._print_notices)
+            elif isinstance(event, events.OutputWritten) and self._cell and self._ambient:
+                self._cell.copy().run(self._ambient.notice_output)
+
+    def _print_notices(self) -> None:
+        with self._lock:
+            notices, self._notices = self._notices, []
+        for text in notices:
+            print(f"tfnb: {text}\n", end="", file=sys.stderr, flush=True)
+
+
+def _slots() -> list[TaskSlot]:
+    # Also those of a cluster that this very cell has stopped.
+    return list(api._latest._supervisor.slots.values()) if api._latest else []

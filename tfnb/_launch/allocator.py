@@ -1,0 +1,70 @@
+"""Keeps freed memory while the process works, and gives it back when the process is idle.
+
+gRPC receives a tensor into thousands of fresh buffers. glibc returns them to the system after each transfer, so
+the next one pays a page fault for every 4 kB, which can take longer than the transfer itself.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import platform
+import time
+
+import psutil
+
+from .._util import settings, threads
+
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8  # from malloc.h
+# The controller copies each pushed or pulled value several times. Scripts run as they would anywhere.
+_TUNED_PROGRAMS = ("tfnb._engine.main", "tfnb._engine.controller")
+_NEVER = -1
+_THREAD_HEAP_BYTES = 64 << 20
+_PERIOD = 2.0
+_IDLE_SHARE = 0.05  # of one core
+_SCARCE_SHARE = 0.1  # of the host's memory
+
+
+def tune_program(module: str) -> None:
+    """Call it before the process has a second thread, whose arena half of all later threads would share."""
+    if module in _TUNED_PROGRAMS and settings.allocator() != "off" and _is_stock_glibc():
+        # Else oneDNN's builds keep large tensors in a pool of their own, which never shrinks.
+        os.putenv("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", os.environ.get("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1"))
+        # With more arenas, each keeps its own peak, and none but the first holds a block of over 64 MB.
+        _keep_freed_memory((_ARENA_MAX, 1))
+
+
+def tune_notebook() -> None:
+    """Does nothing unless the user asked for it."""
+    if settings.allocator() == "all" and _is_stock_glibc():
+        # The threads here have their arenas already. This much padding keeps their empty heaps from being unmapped.
+        _keep_freed_memory((_TOP_PAD, _THREAD_HEAP_BYTES))
+
+
+def _is_stock_glibc() -> bool:
+    """False also where the user has chosen an allocator, or tuned this one."""
+    tuned = any(name.startswith("MALLOC_") for name in os.environ)
+    chosen = "malloc" in os.environ.get("LD_PRELOAD", "") + os.environ.get("GLIBC_TUNABLES", "")
+    return not tuned and not chosen and platform.libc_ver()[0] == "glibc"
+
+
+@functools.cache
+def _keep_freed_memory(extra: tuple[int, int]) -> None:
+    libc = ctypes.CDLL(None)
+    for option, value in (extra, (_MMAP_MAX, 0), (_TRIM_THRESHOLD, _NEVER)):
+        libc.mallopt(option, value)
+    threads.spawn("allocator", _give_back_when_idle, libc)
+
+
+def _give_back_when_idle(libc: ctypes.CDLL) -> None:
+    while True:
+        before = time.process_time()
+        time.sleep(_PERIOD)
+        if time.process_time() - before < _IDLE_SHARE * _PERIOD or _memory_is_scarce():
+            libc.malloc_trim(ctypes.c_size_t(0))
+
+
+def _memory_is_scarce() -> bool:
+    memory = psutil.virtual_memory()
+    return memory.available < _SCARCE_SHARE * memory.total

@@ -1,0 +1,161 @@
+"""The parent of every local task. It imports TensorFlow once and forks, or starts a fresh Python for each.
+
+Its arguments are the kernel's process id, a socket to the kernel, and ``fork`` or ``spawn``. It must run no
+op and query no device: TensorFlow's thread pools, and CUDA, don't survive a fork.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+from dataclasses import asdict
+from typing import Any, NoReturn
+
+import psutil
+
+from .._util import processes, threads
+from . import entry
+from .process import Program
+
+_PRELOADED = ("tfnb._engine.main", "tfnb._engine.controller")
+# An engine imports these while it starts, or at its first request. Their names differ between releases.
+_PRELOADED_IF_PRESENT = ("ipykernel.debugger", "IPython.extensions.storemagic", "tfnb._tf.functions")
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main() -> None:
+    kernel, descriptor, method = sys.argv[1:]
+    if method == "fork":
+        os.environ.setdefault("PYDEVD_DISABLE_FILE_VALIDATION", "1")  # as an engine does, but before the import
+        gc.disable()  # the imports make 400,000 objects and next to no garbage
+        for module in _PRELOADED:
+            importlib.import_module(module)
+        for module in _PRELOADED_IF_PRESENT:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(module)
+        gc.freeze()  # else each task's first collection would copy every shared page
+        gc.enable()
+    _ForkServer(int(kernel), socket.socket(fileno=int(descriptor)), method == "fork").run()
+
+
+class _ForkServer:
+    def __init__(self, kernel: int, connection: socket.socket, preloaded: bool) -> None:
+        self._kernel = kernel
+        self._connection = connection
+        self._preloaded = preloaded
+        self._children: dict[int, Program] = {}
+        self._wake_up = os.pipe()
+
+    def run(self) -> None:
+        _adopt_orphans()
+        os.set_blocking(self._wake_up[1], False)
+        signal.set_wakeup_fd(self._wake_up[1], warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        requests = processes.LineReader(self._connection.fileno())
+        self._send(ready=True)
+        while os.getppid() == self._kernel and not requests.ended:
+            readable = select.select([requests.fileno(), self._wake_up[0]], [], [], 1)[0]
+            if self._wake_up[0] in readable:
+                os.read(self._wake_up[0], 4096)
+            for request in requests.read() if requests.fileno() in readable else ():
+                self._start(Program(**request))
+            self._report_children()
+        self._wind_up()
+
+    def _send(self, **message: Any) -> None:
+        with contextlib.suppress(ConnectionError):
+            self._connection.sendall(processes.encode_line(message))
+
+    def _start(self, program: Program) -> None:
+        try:
+            pid = os.fork()
+        except OSError as error:
+            self._send(refused=str(error))
+            return
+        if pid == 0:
+            self._become(program)
+        self._children[pid] = program
+        self._send(started=pid)
+
+    def _become(self, program: Program) -> NoReturn:
+        try:
+            os.setsid()
+            _adopt_orphans()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            self._connection.close()
+            for descriptor in self._wake_up:
+                os.close(descriptor)
+            log = os.open(program.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            os.close(log)
+            if self._preloaded:
+                entry.run(program)
+            else:
+                _exec(program)
+        except BaseException as error:
+            if isinstance(error, entry.OrderlyExit):
+                raise
+            with contextlib.suppress(BaseException):
+                traceback.print_exc()
+        os._exit(1)
+
+    def _report_children(self) -> None:
+        while self._children:
+            pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+            if pid == 0:
+                return
+            if pid not in self._children:
+                continue
+            if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
+                self._send(changed=pid)
+            else:
+                del self._children[pid]
+                processes.signal_group(pid, signal.SIGKILL)  # the children that it leaves
+                threads.wait_until(lambda: not self._end_orphans(), timeout=5)
+                self._send(changed=pid, code=os.waitstatus_to_exitcode(status))
+
+    def _end_orphans(self) -> bool:
+        """A task keeps its own orphans while it lives, so any here are a dead one's. Returns whether there were any."""
+        orphans = [child for child in psutil.Process().children() if child.pid not in self._children]
+        if orphans:
+            processes.kill_trees(orphans)
+        for orphan in orphans:
+            os.waitpid(orphan.pid, os.WNOHANG)
+        return bool(orphans)
+
+    def _wind_up(self) -> None:
+        """The guardian does this too; either may have been killed along with the kernel."""
+        killed = processes.kill_trees(psutil.Process().children())
+        threads.wait_until(lambda: not any(map(processes.is_alive, killed)), timeout=5)
+        for scratch in {program.scratch for program in self._children.values()}:
+            shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)
+
+
+def _adopt_orphans() -> None:
+    """Makes this process the parent of any descendant that loses its own, so that a daemon can still be found."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def _exec(program: Program) -> NoReturn:
+    # On stdin, not the command line: the settings hold the cluster's key.
+    with tempfile.TemporaryFile("w+", dir=program.scratch) as file:
+        json.dump(asdict(program), file)
+        file.seek(0)
+        os.dup2(file.fileno(), 0)
+    command = processes.helper_command(entry.__name__)
+    os.execve(command[0], command, program.environment)

@@ -1,0 +1,1 @@
+"""Ports and sockets, and who may connect to them."""

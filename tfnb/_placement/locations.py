@@ -1,0 +1,93 @@
+"""From a stack to the user's line."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from types import FrameType
+
+from .._util import cells
+from .._util.frames import is_users
+from .report import Definition, SourceLocation
+
+Frame = tuple[str, int, str]  # file, line and function
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_user_source(file: str) -> bool:
+    """Whether it is the user's, and has source to point at."""
+    return is_users(file) and "__autograph_generated_file" not in file and bool(linecache.getlines(file))
+
+
+def is_in_keras(frames: Sequence[Frame]) -> bool:
+    """Whether Keras, not the user's own line, asked for the op. Stacks have their outermost frame first."""
+    for file, _, _ in reversed(frames):
+        if _is_user_source(file):
+            return False
+        if "keras/" in file:
+            return True
+    return False
+
+
+class Locator:
+    """The traced cell is the body that a magic runs inside `entry`, or else the ``with`` block in that frame."""
+
+    def __init__(self, entry: FrameType) -> None:
+        self._entry = entry
+        self._file, self._first_line = entry.f_code.co_filename, entry.f_lineno
+        # A magic inside a magic compiles its body under another name, with the same line numbers.
+        self._files = {self._file}
+        self._sites: dict[tuple[int | None, Frame | None], SourceLocation] = {}
+
+    def stack(self) -> list[Frame]:
+        """The running frames, from the traced block inwards."""
+        frames = []
+        frame: FrameType | None = sys._getframe(1)
+        while frame:
+            frames.append(self.describe(frame, frame.f_lineno))
+            frame = None if frame is self._entry else frame.f_back
+        return frames[::-1]
+
+    def describe(self, frame: FrameType, line: int) -> Frame:
+        code = frame.f_code
+        if code.co_name == "<module>" and frame.f_back and frame.f_back.f_code is cells.execute.__code__:
+            self._files.add(code.co_filename)
+        return code.co_filename, line, code.co_name
+
+    def locate(self, frames: Sequence[Frame]) -> SourceLocation:
+        line, elsewhere = None, None
+        for frame in reversed(frames):
+            if frame[0] in self._files and _is_user_source(frame[0]):
+                line = frame[1]
+                break
+            if elsewhere is None and _is_user_source(frame[0]):
+                elsewhere = frame
+        if (line, elsewhere) not in self._sites:
+            definition = elsewhere and Definition(*elsewhere, linecache.getline(*elsewhere[:2]).strip())
+            self._sites[line, elsewhere] = SourceLocation(line, definition)
+        return self._sites[line, elsewhere]
+
+    def mentions(self, pattern: str) -> bool:
+        return any(
+            re.search(pattern, "".join(linecache.getlines(file))) for file in self._files if _is_user_source(file)
+        )
+
+    def source(self, also: Iterable[int | None]) -> dict[int, str]:
+        """The ``with`` block, and other lines of its file. Empty for a magic, which knows its own cell."""
+        if not _is_user_source(self._file):
+            return {}
+        lines = linecache.getlines(self._file)
+        numbers = {*self._block(lines), *filter(None, also)}
+        return {number: lines[number - 1].rstrip() for number in sorted(numbers) if number <= len(lines)}
+
+    def _block(self, lines: list[str]) -> range:
+        try:
+            statements = [node for node in ast.walk(ast.parse("".join(lines))) if isinstance(node, ast.With)]
+        except SyntaxError:  # the file has changed since it was loaded
+            statements = []
+        spans = (range(node.lineno, (node.end_lineno or node.lineno) + 1) for node in statements)
+        return min((span for span in spans if self._first_line in span), key=len, default=range(0))

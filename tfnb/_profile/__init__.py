@@ -1,0 +1,1 @@
+"""A timeline of the notebook and the tasks, as plain data."""

@@ -1,0 +1,123 @@
+"""What a profile says about why the work was slow."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from .._spec.names import NOTEBOOK, abbreviate
+from .._util.text import duration_text, plural
+from .lanes import Row, TaskTime
+from .spans import CALL, INPUT, TRANSFER, WAITING, Span
+
+_SLOWER = 2.0  # times its peers
+_TELLING_SHARE = 0.3  # of the profile's length
+_SATURATED_SHARE = 0.6
+_BLAME_SHARE = 0.75  # of all the waiting in collectives
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str  # straggler, saturated or input
+    task: str
+    message: str
+
+
+def findings_of(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: float) -> list[Finding]:
+    workers = [task for task in tasks if task != NOTEBOOK and not _is_ps(task)]
+    if collectives := [span for span in spans if span.kind != CALL and span.in_collective]:
+        # Here the punctual workers' steps are the long ones, so their length says nothing.
+        stragglers = list(_late_for_collectives(collectives, workers, seconds))
+    else:
+        stragglers = list(_slow_calls(spans, workers, seconds)) or list(_uneven_work(tasks, workers, seconds))
+    return [*stragglers, *_saturated(spans, tasks, seconds), *_starved(spans, tasks, seconds)]
+
+
+def _is_ps(task: str) -> bool:
+    return task.startswith("ps:")
+
+
+def _covered(spans: Sequence[Span]) -> float:
+    row = Row(spans)
+    return float((row.ends - row.starts).sum())
+
+
+def _late_for_collectives(collectives: Sequence[Span], workers: Sequence[str], seconds: float) -> Iterator[Finding]:
+    waits: dict[str, list[Span]] = defaultdict(list)
+    for span in collectives:
+        if span.kind == WAITING and span.peer in workers:
+            waits[span.peer].append(span)
+    caused = {task: _covered(spans) for task, spans in waits.items()}
+    for task, lost in caused.items():
+        if lost >= _TELLING_SHARE * seconds and lost >= _BLAME_SHARE * sum(caused.values()):
+            yield Finding(
+                "straggler",
+                task,
+                f"{task} is a straggler: {abbreviate(span.task for span in waits[task])} waited for it in collectives "
+                f"for {duration_text(lost)}, {lost / seconds:.0%} of the time.",
+            )
+
+
+def _slow_calls(spans: Sequence[Span], workers: Sequence[str], seconds: float) -> Iterator[Finding]:
+    lengths: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for span in spans:
+        if span.kind == CALL and span.task in workers:
+            lengths[span.op][span.task].append(span.seconds)
+    for function, by_task in lengths.items():
+        typical = {task: statistics.median(calls) for task, calls in by_task.items()}
+        for task, calls in by_task.items():
+            peers = [length for peer, length in typical.items() if peer != task]
+            if peers and typical[task] >= _SLOWER * statistics.median(peers) and sum(calls) >= _TELLING_SHARE * seconds:
+                yield Finding(
+                    "straggler",
+                    task,
+                    f"{task} is a straggler: {function} takes {duration_text(typical[task])} there and "
+                    f"{duration_text(statistics.median(peers))} elsewhere. It ran {len(calls):,} of "
+                    f"{plural(sum(map(len, by_task.values())), 'call')}.",
+                )
+
+
+def _uneven_work(tasks: Mapping[str, TaskTime], workers: Sequence[str], seconds: float) -> Iterator[Finding]:
+    for task in workers:
+        own = tasks[task].compute
+        # A task that was given no work is no peer.
+        peers = [tasks[peer].compute for peer in workers if peer != task and tasks[peer].compute >= own / 50]
+        if peers and own >= _TELLING_SHARE * seconds and own >= _SLOWER * max(peers):
+            yield Finding(
+                "straggler",
+                task,
+                f"{task} is a straggler: it computes for {duration_text(own)}, and no other worker for more than "
+                f"{duration_text(max(peers))}.",
+            )
+
+
+def _saturated(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: float) -> Iterator[Finding]:
+    for task, time in tasks.items():
+        busy = time.compute + time.transfer
+        if not _is_ps(task) or busy < _SATURATED_SHARE * seconds:
+            continue
+        served = {span.peer for span in spans if span.task == task and span.kind == TRANSFER} & tasks.keys()
+        clients = served - {NOTEBOOK} or served
+        # Transfers that overlap with the clients' own work hold nobody up.
+        stalled = sum(tasks[client].transfer + tasks[client].waiting for client in clients)
+        if stalled > sum(tasks[client].compute for client in clients):
+            yield Finding(
+                "saturated",
+                task,
+                f"{task} is saturated: it is busy {busy / seconds:.0%} of the time, and those that it serves spend "
+                f"{stalled / len(clients) / seconds:.0%} on transfers and waiting. Spread the variables over more ps "
+                "tasks, or do more work a step.",
+            )
+
+
+def _starved(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: float) -> Iterator[Finding]:
+    waits = [span for span in spans if span.kind == WAITING and span.peer == INPUT]
+    for task in tasks:
+        if (lost := _covered([span for span in waits if span.task == task])) >= _TELLING_SHARE * seconds:
+            yield Finding(
+                "input",
+                task,
+                f"{task} waits for its dataset {lost / seconds:.0%} of the time. Try prefetch or a parallel map.",
+            )

@@ -1,0 +1,113 @@
+"""The shape of a cluster: how many tasks each job has."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .._errors import Error
+from .names import JOB_PATTERN, NOTEBOOK, NOTEBOOK_JOB, split_name
+
+MAX_TASKS = 128
+
+_RESERVED_JOBS = ("all", NOTEBOOK, NOTEBOOK_JOB, "job")
+_SUPPORT_JOBS = ("ps", "evaluator")
+_SYNTAX = (
+    "Give the numbers of workers and parameter servers, as in: %tfcluster start 2 1\n"
+    "or name the jobs, as in: %tfcluster start chief=1 worker=2 ps=1"
+)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Equal shapes have the same jobs and counts, in any order."""
+
+    jobs: Mapping[str, int]
+
+    @classmethod
+    def parse(cls, text: str) -> Shape:
+        """Reads ``W [P]`` or ``job=count ...``."""
+        words = re.sub(r"\s*=\s*", "=", text).replace(",", " ").split()
+        if not words:
+            raise Error("The cluster's shape is missing.", _SYNTAX)
+        if not any("=" in word for word in words):
+            if len(words) > 2:
+                raise Error(f"{text.strip()!r} has more than two numbers.", _SYNTAX)
+            return cls.of(dict(zip(("worker", "ps"), map(_parse_count, words), strict=False)))
+        jobs: dict[str, int] = {}
+        for word in words:
+            job, equals, count = word.partition("=")
+            if not equals:
+                raise Error(f"{word!r} has no job name, but other counts have.", _SYNTAX)
+            if job in jobs:
+                raise Error(f"The job {job!r} is given twice.", _SYNTAX)
+            jobs[job] = _parse_count(count)
+        return cls.of(jobs)
+
+    @classmethod
+    def of(cls, jobs: Mapping[str, Any]) -> Shape:
+        counts = {_checked_job(job): _checked_count(job, count) for job, count in jobs.items()}
+        total = sum(counts.values())
+        if total == 0:
+            raise Error("A cluster needs at least one task.", _SYNTAX)
+        if total > MAX_TASKS:
+            raise Error(
+                f"{total:,} tasks are too many: the limit is {MAX_TASKS}, and each is a process.",
+                "Start fewer, as in: %tfcluster start 2 1",
+            )
+        return cls({job: count for job, count in counts.items() if count})
+
+    @classmethod
+    def from_arguments(cls, workers: Any, ps: Any) -> Shape:
+        """Those of ``tfnb.start``: two counts, or a whole shape as text or a dict."""
+        if isinstance(workers, str):
+            workers = cls.parse(workers).jobs
+        if not isinstance(workers, Mapping):
+            return cls.of({"worker": workers, "ps": ps})
+        if ps and "ps" in workers:
+            raise Error("The number of ps tasks is given twice.", "Leave out the ps argument.")
+        return cls.of({**workers, "ps": ps} if ps else workers)
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{job}:{index}" for job, count in self.jobs.items() for index in range(count)]
+
+    @property
+    def trainers(self) -> list[str]:
+        """Every task but parameter servers and evaluators: those that run a task cell by default."""
+        return [name for name in self.names if split_name(name)[0] not in _SUPPORT_JOBS]
+
+    @property
+    def chief(self) -> str | None:
+        """The task that leads training, by TensorFlow's convention."""
+        conventional = [f"{job}:0" for job in ("chief", "master", "worker") if job in self.jobs]
+        return next(iter(conventional + self.trainers), None)
+
+    def __str__(self) -> str:
+        return " ".join(f"{job}={count}" for job, count in self.jobs.items())
+
+
+def _parse_count(word: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", word):
+        raise Error(f"{word!r} is not a number of tasks.", _SYNTAX)
+    return int(word)
+
+
+def _checked_job(job: Any) -> str:
+    if not isinstance(job, str) or not re.fullmatch(JOB_PATTERN, job):
+        raise Error(
+            f"TensorFlow does not accept {job!r} as a job's name.",
+            "Use letters, digits and underscores, and begin with a letter.",
+        )
+    if job in _RESERVED_JOBS:
+        raise Error(f"The name {job!r} is reserved.", "Give the job another name, such as worker.")
+    return job
+
+
+def _checked_count(job: str, count: Any) -> int:
+    if isinstance(count, bool) or not hasattr(count, "__index__") or count < 0:
+        raise Error(f"{count!r} is not a number of {job} tasks.", "Give a whole number, 0 or more.")
+    return operator.index(count)

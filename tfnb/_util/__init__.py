@@ -1,0 +1,1 @@
+"""Small modules that every other part may use. None imports TensorFlow."""

@@ -1,0 +1,39 @@
+"""Tells the user's own code from libraries' and tfnb's, for tracebacks, stacks, the debugger and placement."""
+
+import itertools
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+PACKAGE_FOLDER = f"{Path(__file__).parents[1]}/"
+
+_LIBRARIES = (
+    PACKAGE_FOLDER,
+    "<frozen ",
+    *(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "purelib", "platlib")),
+)
+_DEBUGGER = [f"{sysconfig.get_path('stdlib')}/{module}.py" for module in ("pdb", "bdb", "cmd")]
+_HIDDEN = (PACKAGE_FOLDER, "/IPython/core/", "/IPython/utils/", "/traceback_utils.py", *_DEBUGGER)
+_KERNEL_CELL_FILE = re.compile(r".*ipykernel_\d+/\d+\.py")
+_TASK_CELL_FILE = re.compile(r"<([^>]+) #\d+>")
+_INSTALLED = re.compile(r"/(?:site|dist)-packages/")
+
+
+def is_users(filename: str) -> bool:
+    return not (filename.startswith(_LIBRARIES) or _INSTALLED.search(filename) or filename == "<string>")
+
+
+def cell_name(filename: str) -> str | None:
+    """What users call the cell that has this file name."""
+    if task_cell := _TASK_CELL_FILE.fullmatch(filename):
+        return task_cell[1]
+    return "Notebook function" if _KERNEL_CELL_FILE.fullmatch(filename) else None
+
+
+def shown_frames(stack: Iterable[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
+    """The user's frames, and of each stretch in libraries only the call that led there and the last."""
+    frames = [frame for frame in stack if not any(part in frame.filename for part in _HIDDEN)]
+    stretches = [(mine, list(run)) for mine, run in itertools.groupby(frames, lambda frame: is_users(frame.filename))]
+    return [frame for mine, run in stretches for frame in (run if mine or len(run) < 3 else (run[0], run[-1]))]

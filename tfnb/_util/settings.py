@@ -1,0 +1,62 @@
+"""Settings, read from the environment each time that they are needed."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+
+from .._errors import Error
+
+HOST_TIMEOUT = "TFNB_HOST_TIMEOUT"
+
+
+def _choice(variable: str, choices: tuple[str, ...], default: str) -> str:
+    value = os.environ.get(variable, "").strip().lower() or default
+    if value not in choices:
+        raise Error(f"{variable} is {value!r}.", f"Set it to one of: {', '.join(choices)}")
+    return value
+
+
+def keep_warm() -> bool:
+    """Whether the fork server starts at ``%load_ext``, and waits for the next cluster after a stop."""
+    on, off = ("1", "true", "on", "yes"), ("0", "false", "off", "no")
+    return _choice("TFNB_WARM", on + off, "1") in on
+
+
+def fork_tasks() -> bool:
+    # On macOS, the system frameworks that TensorFlow loads don't survive a fork.
+    default = "fork" if sys.platform == "linux" else "spawn"
+    return _choice("TFNB_START_METHOD", ("fork", "spawn"), default) == "fork"
+
+
+def allocator() -> str:
+    """Which processes keep freed memory while they work, for faster transfers."""
+    return _choice("TFNB_ALLOCATOR", ("tasks", "all", "off"), "tasks")
+
+
+def host_timeout() -> float:
+    """Seconds of silence after which another host counts as lost, and ends its tasks by itself."""
+    text = os.environ.get(HOST_TIMEOUT, "").strip() or "20"
+    try:
+        if 3 <= float(text) <= 86400:
+            return float(text)
+    except ValueError:
+        pass
+    raise Error(f"{HOST_TIMEOUT} is {text!r}.", "Set it to a number of seconds from 3 to 86400.")
+
+
+def ssh_command() -> list[str]:
+    try:
+        return shlex.split(os.environ.get("TFNB_SSH", "")) or ["ssh"]
+    except ValueError as error:
+        raise Error(f"TFNB_SSH can't be read: {error}.", "Set it to a command, as in: ssh -F my_config") from None
+
+
+def remote_python() -> str:
+    return os.environ.get("TFNB_REMOTE_PYTHON") or sys.executable
+
+
+def interface() -> str:
+    """The network that a cluster's hosts talk on, where they have it. Empty for the one that reaches them."""
+    return os.environ.get("TFNB_INTERFACE", "").strip()

@@ -1,0 +1,98 @@
+"""A stretch of one task's output, as HTML or text."""
+
+from __future__ import annotations
+
+import codecs
+from html import escape
+from typing import Protocol
+
+from .._launch.output import OutputLog
+from .._util import logfilter
+from .markup import colour_of, task_label
+from .terminal import Terminal
+
+# What one view may hold and send, however many tasks print however much.
+_LINES_A_VIEW = 2000
+_MOST_LINES = 500
+_FEWEST_LINES = 25
+_BYTES_A_LINE = 400
+
+
+def height_for(panes: int) -> int:
+    return min(_MOST_LINES, max(_FEWEST_LINES, _LINES_A_VIEW // panes))
+
+
+class Writer(Protocol):
+    """A task of the cluster, or of a script's run."""
+
+    name: str
+    log: OutputLog
+
+
+class Pane:
+    def __init__(self, slot: Writer, start: int, height: int, hide_noise: bool = True) -> None:
+        self.slot = slot
+        self.position = start
+        self.terminal = Terminal(height)
+        self._hide_noise = hide_noise
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._skipped_bytes = 0
+
+    def read_to(self, end: int | None) -> None:
+        log = self.slot.log
+        end = log.size() if end is None else end
+        if (skip_to := end - max(self.terminal.height, _FEWEST_LINES) * _BYTES_A_LINE) > self.position:
+            line_breaks = log.count_lines(self.position, skip_to)
+            self.terminal.skip(line_breaks)
+            self._skipped_bytes += 0 if line_breaks else skip_to - self.position
+            self.position = skip_to
+        if end > self.position:
+            text = self._decoder.decode(log.read(self.position, end))
+            self.position = end
+            self.terminal.feed(logfilter.without_noise(text) if self._hide_noise else text)
+
+    @property
+    def omission(self) -> str | None:
+        if self.terminal.scrolled:
+            what = f"{self.terminal.scrolled:,} earlier lines"
+        elif self._skipped_bytes:
+            what = f"{self._skipped_bytes:,} earlier bytes"
+        else:
+            return None
+        return f"… {what} left out.{self.whereabouts}"
+
+    @property
+    def whereabouts(self) -> str:
+        path = self.slot.log.path
+        return f" Until the cluster stops, all output is in {path}" if path else ""
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.terminal.scrolled and not any(line.text() for line in self.terminal.lines)
+
+    def text_lines(self) -> list[str]:
+        return [*filter(None, [self.omission]), *(line.text() for line in self.terminal.lines)]
+
+    def html(self, status: str = "", footer: str = "") -> str:
+        """`status` and `footer` are HTML."""
+        text = "" if self.is_empty else "\n".join(line.html() for line in self.terminal.lines)
+        return pane_html(self.slot.name, status, text, self.omission, footer)
+
+
+def pane_html(task: str, status: str, text: str, note: str | None = None, footer: str = "") -> str:
+    """`note` is plain text; the other parts are HTML."""
+    above = f'<div class="tfnb-note">{escape(note)}</div>' if note else ""
+    # Browsers drop a line break that directly follows <pre>.
+    body = f'<div class="tfnb-scroll"><pre>\n{text}</pre></div>' if text else ""
+    return (
+        f'<div class="tfnb-pane" data-task="{task}" style="--tfnb-task:{colour_of(task)}">'
+        f'<div class="tfnb-head">{task_label(task)} {status}</div>{above}{body}{footer}</div>'
+    )
+
+
+def grid(panes: list[str]) -> str:
+    return f'<div class="tfnb-panes">{"".join(panes)}</div>' if panes else ""
+
+
+def prefixed(task: str, lines: list[str]) -> list[str]:
+    return [f"[{task}] {line}".rstrip() for line in lines]

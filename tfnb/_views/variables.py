@@ -1,0 +1,87 @@
+"""Variables: the table of ``%tfvars``, the line after a device cell, and the dashboard's summary."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from html import escape
+
+from .._placement.inventory import records, task_order
+from .._placement.report import Variable
+from .._util.text import listing, plural, size_text
+from .markup import Bundle, colour_of, standalone, state_label, task_label
+
+_MOST_ROWS = 100  # a task
+_WORLDS = "Variables of task cells and of TF1 graphs live in worlds of their own, and are not listed."
+
+
+def summary_by_task() -> dict[str, str]:
+    """``{"ps:0": "2 variables, 31 kB"}``, for tasks that have any. Any thread may ask: it calls no TensorFlow."""
+    sizes: dict[str, list[int | None]] = {}
+    lost: dict[str, int] = {}
+    for record in records():
+        sizes.setdefault(record.task, [])
+        if record.is_lost:
+            lost[record.task] = lost.get(record.task, 0) + 1
+        else:
+            sizes[record.task].append(record.nbytes)
+    return {task: _total(sizes[task], lost.get(task, 0)) for task in sizes}
+
+
+def _total(sizes: Sequence[int | None], lost: int = 0) -> str:
+    alive = [plural(len(sizes), "variable"), _size(sizes)] if sizes else []
+    return ", ".join([*alive, *([f"{lost:,} lost"] if lost else [])])
+
+
+def _size(sizes: Sequence[int | None]) -> str:
+    known = [nbytes for nbytes in sizes if nbytes is not None]
+    if not known:
+        return "size unknown"
+    return f"{'' if len(known) == len(sizes) else 'over '}{size_text(sum(known))}"
+
+
+def _by_task(variables: Sequence[Variable]) -> dict[str, list[Variable]]:
+    tasks = sorted({variable.task for variable in variables}, key=task_order)
+    return {task: [variable for variable in variables if variable.task == task] for task in tasks}
+
+
+def made_bundle(variables: Sequence[Variable]) -> Bundle:
+    html, text = [], []
+    for task, group in _by_task(variables).items():
+        names, size = listing([v.name for v in group], most=4), _size([v.nbytes for v in group])
+        label = task_label(task) if ":" in task or task == "notebook" else escape(task)
+        html.append(f"{escape(names)} ({size}) on {label}")
+        text.append(f"{names} ({size}) on {task}")
+    body = f'<div class="tfnb-note">Made {"; ".join(html)}</div>'
+    return {"text/html": standalone(body), "text/plain": f"Made {'; '.join(text)}"}
+
+
+def variables_bundle(variables: Sequence[Variable]) -> Bundle:
+    if not variables:
+        return {"text/plain": f"The notebook has no variables. {_WORLDS}"}
+    biggest = max(variable.nbytes or 1 for variable in variables)
+    width = max(len(variable.name) for variable in variables)
+    rows, lines = [], []
+    for task, group in _by_task(variables).items():
+        total = _total([v.nbytes for v in group if not v.lost], sum(v.lost for v in group))
+        shown = set(map(id, sorted(group, key=lambda variable: -(variable.nbytes or 0))[:_MOST_ROWS]))
+        rows.append(f'<tr><th colspan="5">{task_label(task)} <span class="tfnb-note">{total}</span></th></tr>')
+        lines.append(f"{task}: {total}")
+        for variable in (variable for variable in group if id(variable) in shown):
+            shape = "unknown shape" if variable.shape is None else str(variable.shape)
+            size = _size([variable.nbytes])
+            rows.append(_row(variable, shape, size, biggest))
+            lost = "  lost" if variable.lost else ""
+            lines.append(f"  {variable.name:{width}}  {shape:14}  {variable.dtype:8}  {size:>7}{lost}")
+        if len(group) > _MOST_ROWS:
+            more = f"and {len(group) - _MOST_ROWS:,} smaller ones, which tfnb.variables() lists"
+            rows.append(f'<tr><td colspan="5" class="tfnb-note">{more}</td></tr>')
+            lines.append(f"  {more}")
+    body = f'<div class="tfnb-variables"><table>{"".join(rows)}</table></div>'
+    return {"text/html": standalone(body, "variables"), "text/plain": "\n".join(lines)}
+
+
+def _row(variable: Variable, shape: str, size: str, biggest: int) -> str:
+    share = max(1, round(100 * (variable.nbytes or 0) / biggest))
+    bar = state_label("lost") if variable.lost else f'<div class="tfnb-bar" style="width:{share}%"></div>'
+    cells = (f"<code>{escape(variable.name)}</code>", shape, variable.dtype, size, bar)
+    return f'<tr style="--tfnb-task:{colour_of(variable.task)}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'

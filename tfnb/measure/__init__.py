@@ -1,1 +1,0 @@
-"""Measuring a cluster: timelines and transfer rates, as plain data."""
