@@ -4,68 +4,64 @@ The names in ``__all__`` are the public API; every submodule is private. They lo
 importing tfnb costs nothing and its helper processes stay small.
 """
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._errors import Error, TaskError, require_supported_platform
+from ._errors import Error as Error, TaskError as TaskError, require_supported_platform as _require_supported_platform
 from ._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from ._bench.measure import bench
-    from ._cluster.api import Cluster, Task, connect, current, start
-    from ._engine.this_task import this_task
-    from ._placement.inventory import variables
-    from ._placement.scopes import device
-    from ._placement.tracing import trace_placement
-    from ._profile.record import profile
-    from ._scripts.api import run_script
-    from ._scripts.local_cluster import create_local_cluster
-    from ._spec.tf_config import parse_tf_config
+    from ._bench.measure import Rates as Rates, bench as bench
+    from ._cluster.api import connect as connect, current as current, start as start
+    from ._cluster.cluster import Cluster as Cluster, Task as Task
+    from ._cluster.metrics import Curve as Curve
+    from ._cluster.results import AsyncResult as AsyncResult
+    from ._engine.this_task import ThisTask as ThisTask, this_task as this_task
+    from ._inspection import Logs as Logs, Stacks as Stacks, logs as logs, stack as stack
+    from ._launch.tasks import TaskState as TaskState
+    from ._placement.inventory import variables as variables
+    from ._placement.report import PlacementReport as PlacementReport, Variable as Variable
+    from ._placement.scopes import device as device
+    from ._placement.tracing import trace_placement as trace_placement
+    from ._profile.record import profile as profile
+    from ._profile.result import Profile as Profile
+    from ._scripts.local_cluster import (
+        LocalCluster as LocalCluster,
+        LocalServer as LocalServer,
+        create_local_cluster as create_local_cluster,
+    )
+    from ._scripts.run import run_script as run_script
+    from ._spec.tf_config import TFConfig as TFConfig, parse_tf_config as parse_tf_config
 
-__all__ = [
-    "Cluster",
-    "Error",
-    "Task",
-    "TaskError",
-    "bench",
-    "connect",
-    "create_local_cluster",
-    "current",
-    "device",
-    "parse_tf_config",
-    "profile",
-    "run_script",
-    "start",
-    "this_task",
-    "trace_placement",
-    "variables",
-]
-
-_HOMES = {
-    "Cluster": "_cluster.api",
-    "Task": "_cluster.api",
-    "connect": "_cluster.api",
-    "current": "_cluster.api",
-    "start": "_cluster.api",
-    "profile": "_profile.record",
-    "bench": "_bench.measure",
-    "variables": "_placement.inventory",
-    "device": "_placement.scopes",
-    "trace_placement": "_placement.tracing",
-    "run_script": "_scripts.api",
-    "create_local_cluster": "_scripts.local_cluster",
-    "parse_tf_config": "_spec.tf_config",
-    "this_task": "_engine.this_task",
+_NAMES_BY_MODULE = {
+    "_bench.measure": ("Rates", "bench"),
+    "_cluster.api": ("connect", "current", "start"),
+    "_cluster.cluster": ("Cluster", "Task"),
+    "_cluster.results": ("AsyncResult",),
+    "_cluster.metrics": ("Curve",),
+    "_engine.this_task": ("ThisTask", "this_task"),
+    "_inspection": ("Logs", "Stacks", "logs", "stack"),
+    "_launch.tasks": ("TaskState",),
+    "_placement.inventory": ("variables",),
+    "_placement.report": ("PlacementReport", "Variable"),
+    "_placement.scopes": ("device",),
+    "_placement.tracing": ("trace_placement",),
+    "_profile.record": ("profile",),
+    "_profile.result": ("Profile",),
+    "_scripts.local_cluster": ("LocalCluster", "LocalServer", "create_local_cluster"),
+    "_scripts.run": ("run_script",),
+    "_spec.tf_config": ("TFConfig", "parse_tf_config"),
 }
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+__all__ = sorted(["Error", "TaskError", *_MODULES])
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'tfnb' has no attribute {name!r}")
-    require_supported_platform()
-    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    _require_supported_platform()
+    return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
 
 
 def __dir__() -> list[str]:
@@ -74,7 +70,7 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: Any) -> None:
     """Called by ``%load_ext tfnb``."""
-    require_supported_platform()
+    _require_supported_platform()
     from ._ipython import extension
 
     extension.load(shell)

@@ -1,7 +1,5 @@
 """The ``tfnb_cluster`` fixture. pytest loads this module in every project, so it imports nothing heavy."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any

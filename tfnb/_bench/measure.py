@@ -1,20 +1,22 @@
-"""Transfer rates between two tasks of the running cluster."""
-
-from __future__ import annotations
+"""Measures transfer rates between two tasks of the running cluster."""
 
 import contextlib
 import functools
 import numbers
 import secrets
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from .._cluster import api
+from .._cluster.cluster import Cluster, Task
 from .._errors import Error
 from .._net import sockets
 from .._placement import scopes
+from .._util import events, table_text
 from . import tcp
-from .rates import Rate, Rates
+
+HEADINGS = {"local": "local", "distributed": "distributed", "fetched": "with fetch", "socket": "bare socket"}
 
 DEFAULT_SIZES = (0.01, 0.1, 1.0, 10.0, 100.0)
 DEFAULT_ROUNDS = 5
@@ -22,9 +24,54 @@ _MOST_MEGABYTES = 2000  # one gRPC message holds under 2 GiB
 _NUMBER_BYTES = 4
 
 
+@dataclass(frozen=True)
+class Rate:
+    """The median rates, in MB/s, for a vector of `megabytes`."""
+
+    megabytes: float
+    local: float
+    distributed: float
+    fetched: float
+    socket: float | None
+
+
+@dataclass(frozen=True, repr=False)
+class Rates:
+    """The result of a benchmark between two tasks, with one of its `rows` for each size."""
+
+    __module__ = "tfnb"
+
+    source: str
+    destination: str
+    rows: list[Rate]
+    notes: list[str]
+
+    @property
+    def _title(self) -> str:
+        return f"Adding a vector on {self.source} to a variable on {self.destination}, in MB/s"
+
+    @property
+    def _columns(self) -> list[str]:
+        return [column for column in HEADINGS if getattr(self.rows[0], column) is not None]
+
+    def _cells(self) -> list[list[str]]:
+        return [
+            [f"{row.megabytes:g} MB", *(_rate_text(getattr(row, column)) for column in self._columns)]
+            for row in self.rows
+        ]
+
+    def __repr__(self) -> str:
+        headings = ["size", *(HEADINGS[column] for column in self._columns)]
+        return "\n".join([self._title, *table_text([headings, *self._cells()], ">" * len(headings)), *self.notes])
+
+
+def _rate_text(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 9.95 else f"{rate:.2g}"
+
+
 def bench(
-    source: str | api.Task | None = None,
-    destination: str | api.Task | None = None,
+    source: str | Task | None = None,
+    destination: str | Task | None = None,
     *,
     sizes: Iterable[float] = DEFAULT_SIZES,
     rounds: int = DEFAULT_ROUNDS,
@@ -36,39 +83,27 @@ def bench(
     Each is the median of at least `rounds` timings. By default `source` is the first task that is no ps, and
     `destination` the first ps, or else the next task.
     """
-    return measure(source, destination, sizes, rounds, lambda _: None)
-
-
-def measure(
-    source: str | api.Task | None,
-    destination: str | api.Task | None,
-    sizes: Iterable[float],
-    rounds: int,
-    report: Callable[[str], None],
-) -> Rates:
     lengths = _lengths(sizes)
     if isinstance(rounds, bool) or not isinstance(rounds, numbers.Integral) or rounds < 1:
         raise Error(f"The number of rounds is {rounds!r}.", "Give a whole number above 0, such as 5.")
     cluster = api.current()
-    sender, receiver = _ends(cluster, source, destination)
+    sender, receiver = _choose_tasks(cluster, source, destination)
     nbytes = [length * _NUMBER_BYTES for length in lengths]
-    additions = _time_additions(sender, receiver, lengths, rounds, report)
-    report("Measuring a bare socket")
+    additions = _time_additions(sender, receiver, lengths, rounds)
+    events.publish(events.Progressed("Measuring a bare socket"))
     notes = ["Every sum was checked."]
-    sockets: Sequence[Sequence[float]]
+    socket_times: Sequence[Sequence[float]] = [()] * len(lengths)
     try:
-        sockets = _time_socket(cluster, sender, receiver, nbytes, rounds)
+        socket_times = _time_socket(cluster, sender, receiver, nbytes, rounds)
     except Error as error:
-        sockets = [()] * len(lengths)
-        notes.append(f"The bare socket is left out, as it needs Python on both tasks. {str(error).splitlines()[0]}")
+        notes.append(f"The bare socket is left out, as it needs Python on both tasks. {error.cause.splitlines()[0]}")
     except OSError as error:
-        sockets = [()] * len(lengths)
         notes.append(f"The bare socket is left out: {sender.name} can't reach a new port of {receiver.name} ({error}).")
     rows = [
         Rate(
             size / 1e6, _rate(size, local), _rate(size, sent), _rate(size, fetched), _rate(size, bare) if bare else None
         )
-        for size, (local, sent, fetched), bare in zip(nbytes, additions, sockets, strict=True)
+        for size, (local, sent, fetched), bare in zip(nbytes, additions, socket_times, strict=True)
     ]
     return Rates(sender.name, receiver.name, rows, notes)
 
@@ -92,14 +127,10 @@ def _lengths(sizes: Iterable[float]) -> list[int]:
     return sorted(lengths)
 
 
-def _ends(
-    cluster: api.Cluster, source: str | api.Task | None, destination: str | api.Task | None
-) -> tuple[api.Task, api.Task]:
+def _choose_tasks(cluster: Cluster, source: str | Task | None, destination: str | Task | None) -> tuple[Task, Task]:
     if len(cluster.tasks) < 2:
         raise Error("A transfer needs two tasks, and this cluster has one.", "Run: %tfcluster start 2 1 --replace")
-    sender, receiver = (
-        None if end is None else cluster[cluster._select_one(end).name] for end in (source, destination)
-    )
+    sender, receiver = (None if end is None else cluster[end] for end in (source, destination))
     sender = sender or min((task for task in cluster.tasks if task is not receiver), key=lambda task: task.job == "ps")
     others = [task for task in cluster.tasks if task is not sender]
     receiver = receiver or min(others, key=lambda task: task.job != "ps")
@@ -110,14 +141,14 @@ def _ends(
         )
     for task in (sender, receiver):
         scopes.resolve(task)  # raises for a dead one
-    for task in cluster.tasks:  # while any task is frozen, a new function blocks
+    for task in cluster.tasks:  # while any task is paused, a new function blocks
         if task.state == "paused":
             raise Error(f"{task.name} is paused.", f"Run: %tfcluster resume {task.name}")
     return sender, receiver
 
 
 def _time_additions(
-    sender: api.Task, receiver: api.Task, lengths: Sequence[int], rounds: int, report: Callable[[str], None]
+    sender: Task, receiver: Task, lengths: Sequence[int], rounds: int
 ) -> list[tuple[list[float], list[float], list[float]]]:
     import tensorflow as tf
 
@@ -130,7 +161,7 @@ def _time_additions(
         local, remote = Addition(receiver.device, receiver.device), Addition(sender.device, receiver.device)
         try:
             for length in lengths:
-                report(f"Measuring {length * _NUMBER_BYTES / 1e6:g} MB")
+                events.publish(events.Progressed(f"Measuring {length * _NUMBER_BYTES / 1e6:g} MB"))
                 local.resize(length)
                 alone = local.seconds(rounds, fetch=False)
                 local.resize(0)
@@ -138,7 +169,7 @@ def _time_additions(
                 times.append((alone, remote.seconds(rounds, fetch=False), remote.seconds(rounds, fetch=True)))
                 remote.resize(0)
         except BaseException:
-            # A frozen task would block this too, just when the user has interrupted.
+            # A paused task would block this too, just when the user has interrupted.
             if all(task.state != "paused" for task in api.current().tasks):
                 for addition in (local, remote):
                     with contextlib.suppress(tf.errors.OpError, Error):
@@ -151,7 +182,7 @@ def _time_additions(
 
 
 def _time_socket(
-    cluster: api.Cluster, sender: api.Task, receiver: api.Task, nbytes: Sequence[int], rounds: int
+    cluster: Cluster, sender: Task, receiver: Task, nbytes: Sequence[int], rounds: int
 ) -> list[list[float]]:
     host, token = sockets.split_address(receiver.address)[0], secrets.token_bytes(16)
     cluster.run(tcp.is_free, sender)  # first, so that no port opens in vain

@@ -1,10 +1,8 @@
-"""A bare TCP connection between two tasks, as the yardstick for TensorFlow's transfers.
+"""A bare TCP connection between two tasks, as the baseline for TensorFlow's transfers.
 
 The port is open for a few seconds at most, takes one caller that knows the token, and discards what it gets.
 A failure of the network is returned, not raised: the benchmark goes on without the socket.
 """
-
-from __future__ import annotations
 
 import contextlib
 import hmac
@@ -22,18 +20,19 @@ _SIZE = struct.Struct("!Q")
 
 
 def is_free() -> bool:
+    """Does nothing: running it on a task shows that the task takes Python calls."""
     return True
 
 
 def listen(host: str, token: bytes) -> int | OSError:
-    """Returns the port, on the interface by which the cluster knows this task."""
+    """Opens a port, on the interface by which the cluster knows this task, and returns its number."""
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), 0, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family)
     except OSError as error:
         return error
     port: int = listener.getsockname()[1]
-    threads.spawn("wire", _receive, listener, token)
+    threads.spawn("bench-socket", _receive, listener, token)
     return port
 
 
@@ -57,7 +56,7 @@ def _receive(listener: socket.socket, token: bytes) -> None:
 
 
 def send(address: tuple[str, int], token: bytes, sizes: Sequence[int], rounds: int) -> list[list[float]] | OSError:
-    """For each size, the seconds until the other end had all of it."""
+    """Sends messages of each size, and returns the seconds until the other end had all of each."""
     try:
         with socket.create_connection((address[0].strip("[]"), address[1]), _TIMEOUT / 2) as connection:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
@@ -84,5 +83,5 @@ def _exchange(connection: socket.socket, message: bytes | mmap.mmap) -> float:
 
 
 def _buffer(size: int) -> mmap.mmap:
-    """Memory that goes straight back to the system."""
+    """Allocates memory that goes straight back to the system when it is freed."""
     return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)

@@ -1,7 +1,5 @@
 """Timed additions of a vector to a variable. They need TensorFlow's servers, and nothing else of a task."""
 
-from __future__ import annotations
-
 import gc
 import time
 from collections.abc import Callable
@@ -18,7 +16,7 @@ _ENOUGH_SECONDS = 0.1  # quick additions are repeated beyond their rounds, up to
 
 
 class Addition:
-    """``total += vector``, in int32. The vector counts up from 0, so a lost or misplaced part spoils the sum."""
+    """The timed op: ``total += vector``, in int32. The vector counts up, so a lost or misplaced part spoils the sum."""
 
     def __init__(self, source: str, destination: str) -> None:
         self._source, self._destination = f"{source}/device:CPU:0", f"{destination}/device:CPU:0"
@@ -30,7 +28,7 @@ class Addition:
         self._is_right = _traced(self._check_graph, number)
 
     def resize(self, length: int) -> None:
-        """A length of 0 frees the memory at once, whoever still holds this object."""
+        """Refills both variables. A length of 0 frees their memory at once, whoever still holds this object."""
         self._fill(tf.constant(length))
         self._length, self._count = length, 0
 

@@ -1,1 +1,1 @@
-"""This process as a TensorFlow client: attaching to tasks, and outliving them."""
+"""This process as TensorFlow's client: attaching to tasks, and carrying on when they die."""

@@ -1,60 +1,61 @@
 """Adds what tfnb knows to TensorFlow's errors, whose types stay as they are."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from .._launch.instance import Incarnation
+from .._launch.tasks import TaskInstance
 from .._spec.names import JOB_PATTERN, task_of
 from .._tf import errors, resources
-from .._util import threads
-from .._util.hints import hint_for
-from .._util.text import listing
-from .variables import VariableRegistry
+from .._util import listing, threads
+from .._util.hints import Scope, hint_for
+from .variables import VariableRecord, VariableRegistry
 
 _PREFIX = "tfnb: "
-# A call to a dying task fails a moment before the launcher reports the death.
+# The attribute that marks an error as explained. It has the names of the tasks whose lost variables the call used.
+_LOST_TASKS = "_tfnb_lost_tasks"
+# A call to a dying task fails a moment before the back end reports the death.
 DEATH_NOTICE_DELAY = 0.25
 
 
 class ErrorAnnotator:
-    """`latest` has the newest life of each name, and `occupants` that at each address."""
+    """The source of the explanations under OpErrors. Both mappings give the newest instance."""
 
     def __init__(
-        self, latest: Mapping[str, Incarnation], occupants: Mapping[str, Incarnation], variables: VariableRegistry
+        self, latest: Mapping[str, TaskInstance], by_address: Mapping[str, TaskInstance], variables: VariableRegistry
     ) -> None:
         self._latest = latest
-        self._occupants = occupants
+        self._by_address = by_address
         self._variables = variables
-        errors.on_op_error(self.explain)
+        errors.on_op_error(self.annotate)
 
-    def explain(self, error: Any, operands: list[Any]) -> None:
-        if not self._latest or isinstance(error, tf.errors.OutOfRangeError) or _PREFIX in error.message:
+    def annotate(self, error: Any, operands: Sequence[Any] = ()) -> None:
+        if not self._latest or isinstance(error, tf.errors.OutOfRangeError) or _LOST_TASKS in vars(error):
             return
         involved = self._tasks_involved(error, operands)
         if isinstance(error, tf.errors.UnavailableError) and involved:
             threads.wait_until(lambda: any(instance.exit_reason for instance in involved), DEATH_NOTICE_DELAY)
-        hint = hint_for(error.message)
-        text = self._lost_variables(operands) or (hint and _ended_tasks(involved)) or hint
+        hint = hint_for(error.message, Scope.OP_ERROR)
+        lost = [record for record in filter(None, map(self._variables.find, operands)) if record.is_lost]
+        text = self._lost_variables(lost) or (hint and _ended_tasks(involved)) or hint
         if text:
             errors.append_to_message(error, _PREFIX + text)
+            vars(error)[_LOST_TASKS] = {record.task for record in lost}
 
-    def _tasks_involved(self, error: Any, operands: list[Any]) -> list[Incarnation]:
+    def _tasks_involved(self, error: Any, operands: Sequence[Any]) -> list[TaskInstance]:
         devices = re.findall(rf"/job:{JOB_PATTERN}(?:/replica:0)?/task:\d+", error.message)
         devices += [operand.device for operand in operands if resources.is_eager_tensor(operand)]
         named = [self._latest.get(task_of(device)) for device in devices]
-        called = [self._occupants.get(address) for address in re.findall(r"[\d.]+:\d+", error.message)]
+        called = [self._by_address.get(address) for address in re.findall(r"[\d.]+:\d+", error.message)]
         return list(dict.fromkeys(filter(None, [*named, *called])))
 
-    def _lost_variables(self, operands: list[Any]) -> str | None:
-        lost: dict[Incarnation, dict[int, str]] = {}
-        for remote in filter(None, map(self._variables.find, operands)):
-            if remote.home.exit_reason:
-                lost.setdefault(remote.home, {})[id(remote)] = f"`{remote.name}`"
+    def _lost_variables(self, records: list[VariableRecord]) -> str | None:
+        lost: dict[TaskInstance, dict[int, str]] = {}
+        for record in records:
+            assert record.home
+            lost.setdefault(record.home, {})[id(record)] = f"`{record.name}`"
         if not lost:
             return None
         sentences = [
@@ -63,11 +64,23 @@ class ErrorAnnotator:
             for home, names in lost.items()
         ]
         advice = "Its value is gone: make it again, then restore it from a checkpoint if you have one."
-        remedies = dict.fromkeys(self._latest[home.name].fix_hint for home in lost)
-        return "\n".join(filter(None, [*sentences, advice, *remedies]))
+        fixes = dict.fromkeys(self._latest[home.name].fix_hint for home in lost)
+        return "\n".join(filter(None, [*sentences, advice, *fixes]))
 
 
-def _ended_tasks(involved: list[Incarnation]) -> str:
+def _ended_tasks(involved: list[TaskInstance]) -> str:
     ended = [instance for instance in involved if instance.exit_reason]
     sentences = [f"{instance.name} {instance.exit_reason}, and whatever it held is gone." for instance in ended]
     return "\n".join(filter(None, [*sentences, *dict.fromkeys(instance.fix_hint for instance in ended)]))
+
+
+def unavailable(text: str) -> Exception:
+    """An UnavailableError that is tfnb's own, and needs no explanation."""
+    error = tf.errors.UnavailableError(None, None, _PREFIX + text)
+    vars(error)[_LOST_TASKS] = set()
+    return error
+
+
+def lost_tasks(error: BaseException | None) -> set[str]:
+    """The tasks whose lost variables a failed call used. A coordinator's wrapper of the error will do too."""
+    return getattr(getattr(error, "original_exception", error), _LOST_TASKS, set())

@@ -1,57 +1,61 @@
-"""Frees calls that wait for a task by breaking the connections, and sees those made again."""
-
-from __future__ import annotations
+"""Cancels TensorFlow's blocked calls to tasks, which no signal or timeout can."""
 
 import threading
 import time
 from collections.abc import Callable, Iterable
 
-from .._launch.instance import Incarnation
+from .._launch.tasks import TaskInstance
 from .._net import sockets
 from .._spec.names import device_of
 from .._tf import context
-from .._util import logfilter
-from .sessions import Sessions
+from .._util import events, logfilter
+from .._watchdog.client import InterruptBlocked
+from .sessions import SessionGuard
 
 _RECONNECT_TIMEOUT = 2
 _GREETING_TIMEOUT = 0.5
 
 
 class CallCanceller:
-    def __init__(self, attached: Callable[[], list[Incarnation]], sessions: Sessions, updating: threading.Lock) -> None:
+    """The one way to cancel a remote call: it breaks the kernel's connections, and gRPC then reconnects."""
+
+    def __init__(
+        self, attached: Callable[[], list[TaskInstance]], sessions: SessionGuard, updating: threading.Lock
+    ) -> None:
         self._attached = attached
         self._sessions = sessions
         self._updating = updating
-        self._were_cut: set[Incarnation] = set()
+        self._disconnected: set[TaskInstance] = set()
+        events.subscribe(lambda event: self.cancel() if isinstance(event, InterruptBlocked) else None)
 
-    def cut(self) -> None:
+    def cancel(self) -> None:
         """Fails whatever call waits for a task. The op is cancelled there, and variables stay."""
         with logfilter.diverted():  # a session logs each broken call
-            self._cut_once()
-            self._sessions.outlast_retries(self._cut_once)
+            self._break_connections()
+            self._sessions.cancel_retries(self._break_connections)
 
-    def await_reconnection(self, instances: Iterable[Incarnation]) -> None:
-        """If a cut hit a connection that was still being made, gRPC fails every call there for about a second."""
-        if not self._were_cut:
+    def await_reconnection(self, instances: Iterable[TaskInstance]) -> None:
+        """Waits out gRPC's back-off, of about a second, after it lost a connection that was still being made."""
+        if not self._disconnected:
             return
         deadline = time.monotonic() + _RECONNECT_TIMEOUT
-        for instance in self._were_cut.intersection(instances):
-            self._were_cut.discard(instance)
+        for instance in self._disconnected.intersection(instances):
+            self._disconnected.discard(instance)
             while time.monotonic() < deadline and self._is_backing_off(instance):
                 time.sleep(0.02)
 
-    def _cut_once(self) -> None:
-        # TensorFlow discards the tasks' variables if an update is cut.
+    def _break_connections(self) -> None:
+        # TensorFlow discards the tasks' variables if an update is cancelled.
         if self._updating.acquire(blocking=False):
             try:
                 instances = self._attached()
-                self._were_cut = set(instances)
+                self._disconnected = set(instances)
                 ends = [end for instance in instances for end in instance.endpoints]
-                sockets.cut_connections([*self._sessions.proxies.addresses, *ends])
+                sockets.break_connections([*self._sessions.proxies.addresses, *ends])
             finally:
                 self._updating.release()
 
-    def _is_backing_off(self, instance: Incarnation) -> bool:
+    def _is_backing_off(self, instance: TaskInstance) -> bool:
         if instance.exit_reason:
             return False
         try:

@@ -1,13 +1,16 @@
 """The one safe way for a long-lived process to be TensorFlow's client.
 
 Its server is defined once, with no other task in the cluster. Every change after that is an update that lists
-the live tasks and no others. docs/faults.md has the reasons.
+the live tasks and no others. docs/patches.md has the reasons.
 """
 
 from __future__ import annotations
 
 import contextlib
+import gc
+import importlib
 import os
+import sys
 import threading
 import time
 import warnings
@@ -17,20 +20,17 @@ from typing import TYPE_CHECKING
 import wrapt
 
 from .._errors import Error
-from .._launch.instance import Incarnation
+from .._launch.tasks import TaskInstance
 from .._net import sockets
 from .._spec.names import NOTEBOOK_JOB, split_name
-from .._util import events, logfilter
+from .._util import events, listing, log, logfilter
 from .._util.namespace import notebook_name
-from .._util.text import listing
-from .._watchdog.client import watchdog
-from .imports import import_tensorflow
-from .remote_access import RemoteAccess, bypass_proxy
+from .remote_access import RemoteAccess
 
 if TYPE_CHECKING:
     from .canceller import CallCanceller
     from .deletions import DeferredDeleter
-    from .sessions import Sessions
+    from .sessions import SessionGuard
     from .variables import VariableRegistry
 
 _CLIENT_ENVIRONMENT = {
@@ -44,25 +44,27 @@ _BLOCKED_THREAD_TIMEOUT = 5
 
 
 class TFClient:
+    """This process's own TensorFlow server, and its definition of the cluster. There is one a process."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._updating = threading.Lock()
         self._prepared = False
         self._port: sockets.Port | None = None
         self._remote_access: RemoteAccess | None = None
-        self._attached: dict[str, Incarnation] = {}
-        self.latest: dict[str, Incarnation] = {}  # by task name, dead or alive
+        self._attached: dict[str, TaskInstance] = {}
+        self.latest: dict[str, TaskInstance] = {}  # by task name, dead or alive
         # The system hands ports out again, so an address alone does not tell this cluster's task from a former one's.
-        self._occupants: dict[str, Incarnation] = {}  # the newest life at each address
+        self._by_address: dict[str, TaskInstance] = {}  # the newest instance at each address
         self.cluster: Mapping[str, str] = {}  # the running cluster's addresses by task name, dead tasks included
         self.restricted = True
         self.variables: VariableRegistry | None = None
-        self._sessions: Sessions | None = None
+        self._sessions: SessionGuard | None = None
         self._canceller: CallCanceller | None = None
         self._deleter: DeferredDeleter | None = None
 
     def prepare(self) -> None:
-        """Arranges for the link to open when TensorFlow initialises, before it holds any state to lose."""
+        """Arranges for the server to start when TensorFlow initialises, before it holds any state to lose."""
         if not self._prepared:
             self._prepared = True
             wrapt.register_post_import_hook(lambda _: self._adopt_tensorflow(), "tensorflow")
@@ -70,8 +72,8 @@ class TFClient:
     def open(self) -> None:
         self.prepare()
         with logfilter.diverted():
-            # On its own first: the import hook needs tfcompat whole, not half-way through importing this.
-            import_tensorflow()
+            # On its own first: the import hook needs _tf whole, not half-way through importing this.
+            _import_tensorflow()
             from .._tf import context
 
             context.initialize()
@@ -82,7 +84,7 @@ class TFClient:
                 "Restart the kernel, and leave out the earlier experimental_connect_to_cluster or strategy.",
             )
 
-    def attach(self, live: Callable[[], Iterable[Incarnation]]) -> None:
+    def attach(self, live: Callable[[], Iterable[TaskInstance]]) -> None:
         """Makes the cluster, as TensorFlow knows it, exactly the tasks that `live` lists."""
         if not self._port:
             return
@@ -90,28 +92,25 @@ class TFClient:
 
         with self._lock:
             if self._sessions:
-                self._sessions.free_stranded_calls()
+                self._sessions.free_blocked_calls()
             deadline = time.monotonic() + _ATTACH_TIMEOUT
             settled = True
             while (wanted := {instance.name: instance for instance in live()}) != self._attached or not settled:
                 # An address that stays in the list is not told of the client again, so a restarted task must
                 # leave it before it can join.
-                kept = {
-                    name: instance
-                    for name, instance in wanted.items()
-                    if self._attached.get(name, instance) is instance
-                }
+                kept = {name: new for name, new in wanted.items() if self._attached.get(name, new) is new}
                 try:
                     self._update(kept)
                     settled = True
-                except tf.errors.OpError:
+                except tf.errors.OpError as error:
+                    log.debug("The update to %s failed: %s", list(kept), error.message)
                     # A task has just died, or gRPC still backs off from a restarted task's address.
                     settled = False
                     if time.monotonic() > deadline:
                         raise
                     time.sleep(0.05)
 
-    def _update(self, tasks: dict[str, Incarnation]) -> None:
+    def _update(self, tasks: dict[str, TaskInstance]) -> None:
         from .._tf import context
 
         assert self._port
@@ -120,12 +119,12 @@ class TFClient:
             job, index = split_name(name)
             jobs.setdefault(job, {})[index] = instance.address
         self.latest.update(tasks)
-        self._occupants.update({sockets.canonical(instance.address): instance for instance in tasks.values()})
-        impatience = threading.Timer(_BLOCKED_THREAD_TIMEOUT, self._free_blocked_threads)
+        self._by_address.update({sockets.canonical(instance.address): instance for instance in tasks.values()})
+        timer = threading.Timer(_BLOCKED_THREAD_TIMEOUT, self._free_blocked_threads)
         with contextlib.suppress(RuntimeError):  # Python starts no thread while it exits
-            impatience.start()
+            timer.start()
         context.await_shared_executor()
-        impatience.cancel()
+        timer.cancel()
         with self._updating, logfilter.diverted():
             context.update_client(jobs, NOTEBOOK_JOB)
         for instance in self._attached.values():
@@ -134,44 +133,42 @@ class TFClient:
         self._attached = tasks
 
     def _free_blocked_threads(self) -> None:
-        events.publish(
-            events.Notice(
-                "A thread's blocked call to a task was cancelled: it kept a change of tasks from taking effect."
-            )
-        )
-        self._cut()
+        events.notify("A thread's blocked call to a task was cancelled: it kept a change of tasks from taking effect.")
+        if self._canceller:
+            self._canceller.cancel()
 
-    def reach_out(self, host: str, peers: Collection[str], addresses: Collection[str]) -> None:
+    def open_remote_access(self, host: str, peers: Collection[str], addresses: Collection[str]) -> None:
         """Readies this process for tasks at `addresses`, which know it as `host` and call it from `peers`."""
         assert self._port
-        bypass_proxy(addresses)
+        os.environ.update(sockets.proxy_bypass(os.environ, sockets.hosts_of(addresses)))
         self._remote_access = RemoteAccess(self._port, host, peers, lambda: list(self._attached.values()))
 
-    def admit(self, peers: Collection[str]) -> None:
-        if self._remote_access:
-            self._remote_access.admit(peers)
+    def admit(self, instance: TaskInstance) -> None:
+        """Lets the task's host reach this process's server."""
+        if self._remote_access and self._remote_access.proxy:
+            self._remote_access.proxy.admit(sockets.hosts_of(instance.endpoints))
 
-    def withdraw(self) -> None:
+    def close_remote_access(self) -> None:
         remote_access, self._remote_access = self._remote_access, None
         if remote_access:
             remote_access.close()
         if self._sessions:
             self._sessions.proxies.close_all()
 
-    def adopt_thread(self) -> None:
+    def use_own_executor(self) -> None:
         """Lets the cluster change while the calling thread waits for a task."""
         from .._tf import context
 
         context.use_own_executor()
 
     def _adopt_tensorflow(self) -> None:
-        from .._tf import context, resources, version
+        from .._tf import context, resources
 
-        version.warn_once_if_untested()
+        context.warn_once_if_untested()
         if context.has_server():
             return
         _set_client_environment()
-        context.intercept_cluster_changes(self._vet_connection, _ignore_update)
+        context.intercept_cluster_changes(self._check_connection, _ignore_update)
         if not context.is_initialized():
             context.wrap_first_initialization(self._start_server)
             return
@@ -191,7 +188,7 @@ class TFClient:
         from .canceller import CallCanceller
         from .coordinator import CoordinatorWatch
         from .deletions import DeferredDeleter
-        from .sessions import Sessions
+        from .sessions import SessionGuard
         from .variables import VariableRegistry
 
         with self._lock:
@@ -205,28 +202,22 @@ class TFClient:
             self._port = port
             self.variables = VariableRegistry(self.latest)
             self._deleter = DeferredDeleter(self.latest)
-            self._sessions = Sessions(self._occupants, ErrorAnnotator(self.latest, self._occupants, self.variables))
+            self._sessions = SessionGuard(
+                self._by_address, ErrorAnnotator(self.latest, self._by_address, self.variables).annotate
+            )
             self._canceller = CallCanceller(lambda: list(self._attached.values()), self._sessions, self._updating)
             coordinator.supervise(lambda: CoordinatorWatch(self.latest, lambda: self._attached, lambda: self.cluster))
-            watchdog.handlers["cut"] = lambda _: self._cut()
 
-    def _cut(self) -> None:
-        if self._canceller:
-            self._canceller.cut()
-
-    def catch_up(self, running: Iterable[Incarnation]) -> None:
-        """Readies the link to those tasks for new work, after an interrupt or a pause."""
+    def prepare_for_work(self, running: Iterable[TaskInstance]) -> None:
+        """Reconnects to those tasks after an interrupt, and runs the destructors that a pause put off."""
         if self._canceller and self._deleter:
             self._canceller.await_reconnection(running)
-            self._deleter.catch_up()
+            self._deleter.run_deferred()
 
-    def _vet_connection(self, jobs: Mapping[str, Mapping[int, str]]) -> None:
+    def _check_connection(self, jobs: Mapping[str, Mapping[int, str]]) -> None:
         """Stands in for ``connect_to_cluster``, which ParameterServerStrategy also calls."""
         asked = {f"{job}:{index}": address for job, tasks in jobs.items() for index, address in tasks.items()}
-        if any(
-            sockets.canonical(address) != sockets.canonical(self.cluster.get(name, ""))
-            for name, address in asked.items()
-        ):
+        if any(sockets.canonical(asked[name]) != sockets.canonical(self.cluster.get(name, "")) for name in asked):
             raise Error(
                 "With tfnb loaded, TensorFlow can't connect to servers that tfnb did not start: connecting "
                 "twice makes older variables crash the kernel.",
@@ -255,6 +246,22 @@ def _restore_environment() -> None:
             os.putenv(name, os.environ[name])
         else:
             os.unsetenv(name)
+
+
+def _import_tensorflow() -> None:
+    """Imports it with garbage collection off, which would take a fifth of the time and find next to nothing."""
+    paused = gc.isenabled() and "tensorflow" not in sys.modules
+    if paused:
+        gc.disable()
+    try:
+        importlib.import_module("tensorflow")
+    finally:
+        if paused:
+            if not gc.get_freeze_count():  # else this would undo someone's freeze
+                # Together these move every object to the oldest generation, unscanned.
+                gc.freeze()
+                gc.unfreeze()
+            gc.enable()
 
 
 client = TFClient()

@@ -1,34 +1,35 @@
 """Tells a ClusterCoordinator what really became of its workers and parameter servers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
-from .._launch.instance import Incarnation
+from .._launch.tasks import TaskInstance
 from .._spec.names import task_of
 from .._util import threads
-from .annotator import DEATH_NOTICE_DELAY
+from .annotator import DEATH_NOTICE_DELAY, lost_tasks, unavailable
 
 _POLL = 0.05
 
 
 class CoordinatorWatch:
-    """`attached` gives the tasks that TensorFlow can reach now, and `addresses` the running cluster's, by name."""
+    """One coordinator's view of its tasks.
+
+    `attached` gives the tasks that TensorFlow can reach now, and `addresses` the running cluster's, by name.
+    """
 
     def __init__(
         self,
-        latest: Mapping[str, Incarnation],
-        attached: Callable[[], Mapping[str, Incarnation]],
+        latest: Mapping[str, TaskInstance],
+        attached: Callable[[], Mapping[str, TaskInstance]],
         addresses: Callable[[], Mapping[str, str]],
     ) -> None:
         self._latest = latest
         self._attached = attached
         self._addresses = addresses
         self._cluster = addresses()
-        # The life of each worker on which the coordinator has built its datasets.
+        # The instance of each worker on which the coordinator has built its datasets.
         self._known = {name: latest[name] for name in self._cluster if name in latest}
         self._servers = [name for name in self._known if name.startswith("ps:")]
 
@@ -37,16 +38,19 @@ class CoordinatorWatch:
 
     def fatal_error(self, cause: BaseException | None = None) -> Exception | None:
         if self._has_stopped():
-            return _unavailable(
+            return unavailable(
                 "This coordinator's cluster was stopped.\nStart one, then make a new strategy and coordinator."
             )
         for name in self._servers:
             instance = self._latest[name]
-            if instance.exit_reason or f"lived on {name}," in str(cause):
-                return _unavailable(
-                    f"The parameter server {name} {instance.exit_reason or 'was restarted'}, and the variables on it are gone.\n"
-                    f"{instance.fix_hint}\nThen make the variables again, and restore them from a checkpoint."
-                )
+            if instance.exit_reason or name in lost_tasks(cause):
+                reason = instance.exit_reason or "was restarted"
+                lines = [
+                    f"The parameter server {name} {reason}, and the variables on it are gone.",
+                    instance.fix_hint,
+                    "Then make the variables again, and restore them from a checkpoint.",
+                ]
+                return unavailable("\n".join(filter(None, lines)))
         return None
 
     def worker_is_lost(self, worker: str, cause: BaseException | None = None) -> bool:
@@ -64,7 +68,3 @@ class CoordinatorWatch:
 
         threads.wait_until(lambda: self._has_stopped() or not wanted() or is_back(), math.inf, _POLL)
         self._known[name] = self._latest[name]
-
-
-def _unavailable(text: str) -> Exception:
-    return tf.errors.UnavailableError(None, None, f"tfnb: {text}".replace("\n\n", "\n"))

@@ -1,7 +1,5 @@
 """``--legacy-keras`` in the notebook's own process."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import os
@@ -22,7 +20,7 @@ def require_legacy_keras() -> None:
 
 
 def use_legacy_keras(wanted: bool) -> None:
-    """Tasks inherit the variable."""
+    """Makes ``tf.keras`` tf-keras or Keras 3, here and on tasks, which inherit the variable."""
     global _switched
     if wanted == _switched or (wanted and os.environ.get(_VARIABLE) in ("1", "true", "True")):
         return
@@ -33,6 +31,6 @@ def use_legacy_keras(wanted: bool) -> None:
         os.environ.pop(_VARIABLE, None)
     if "tensorflow" in sys.modules:
         importlib.import_module("tensorflow")  # an interrupted start may still be importing it
-        from .._tf import keras_choice
+        from .._tf import modules
 
-        keras_choice.choose_again(wanted)
+        modules.choose_keras(wanted)

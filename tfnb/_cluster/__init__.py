@@ -1,1 +1,1 @@
-"""Clusters and tasks: their lives, and the code that is sent to them. Nothing here draws anything."""
+"""The cluster: its public objects, its supervisor, and the code that is sent to its tasks. Nothing here draws."""

@@ -1,35 +1,40 @@
-"""How a process comes by its one cluster: `start`, `connect` and `current`."""
+"""`start`, `connect` and `current`, which give this process its one cluster."""
 
-from __future__ import annotations
-
-import atexit
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from concurrent import futures
 from typing import Any
 
+from .. import _launchers
 from .._client import keras_choice
 from .._client.client import client
 from .._errors import Error
-from .._launch import allocator, capacity, local
-from .._launch.backend import Site
+from .._launch import allocator
+from .._launch.local import LocalBackend
 from .._net import sockets
-from .._spec.hosts import Destination
+from .._remote.backend import RemoteBackend
+from .._remote.pool import HostPool
+from .._spec.names import split_name
 from .._spec.options import ClusterOptions
 from .._spec.shape import Shape
-from .._util import threads
+from .._util import processes, threads
+from .._util.logger import apply_log_setting
 from .._watchdog.client import watchdog
-from . import external, inquiry
-from .cluster import DEFAULT_PAUSE as DEFAULT_PAUSE
-from .cluster import Cluster as Cluster
-from .cluster import Tasks as Tasks
-from .plan import Plan
+from .cluster import Cluster
+from .external import ExternalBackend, servers_in
 from .supervisor import Supervisor
-from .task import Task as Task
 
 _starting = threading.Lock()
 _latest: Cluster | None = None
+# The arguments that it was made from, for comparison, and the same as a magic's line.
+_latest_arguments: object = None
+_latest_line = ""
+
+
+def latest_cluster() -> Cluster | None:
+    """The last cluster that this process had, running or stopped."""
+    return _latest
 
 
 def running_cluster() -> Cluster | None:
@@ -57,6 +62,7 @@ def start(
     python: str | os.PathLike[str] | None = None,
     slurm: Mapping[str, str | int] | None = None,
     replace: bool = False,
+    **launcher_options: Any,
 ) -> Cluster:
     """Starts a cluster, and attaches this process to it.
 
@@ -70,23 +76,27 @@ def start(
     options in `slurm`, such as ``{"partition": "gpu", "nodes": 2}``. `python` is the Python there.
     """
     shape = Shape.from_arguments(workers, ps)
-    destination = Destination.checked(shape, launcher, hosts, python, slurm)
-    options = ClusterOptions.checked(cpus, threads, env, legacy_keras, gpus, destination)
+    options = ClusterOptions.checked(cpus, threads, env, legacy_keras, gpus)
+    own = {"hosts": hosts, "slurm": slurm or None, **launcher_options}
+    chosen = _launchers.choose(shape, options, launcher, python, own)
     if legacy_keras:
         keras_choice.require_legacy_keras()
+    backend = (
+        RemoteBackend(shape.names, HostPool(chosen, options.legacy_keras)) if chosen else LocalBackend(shape.names)
+    )
 
     def check(old: Cluster | None) -> None:
-        if destination.launcher == "local":
-            site = Site(shape.names)
-            capacity.require_memory(site, len(old.tasks) if old and old._plan.site.is_local else 0)
+        if backend.is_local:  # other hosts are checked once they are reached
+            backend.require_memory(len(old.tasks) if old and old._group.backend.is_local else 0)
             if options.gpus:
-                site.gpu_variables(options.gpus, options.env)
+                backend.gpu_variables(options.gpus, options.env)
 
     def supervise() -> Supervisor:
         keras_choice.use_legacy_keras(options.legacy_keras)
-        return Supervisor(Plan(shape, options))
+        return Supervisor(backend, shape, options)
 
-    return _take_on(lambda plan: (plan.shape, plan.options) == (shape, options), replace, check, supervise)
+    line = " ".join([str(shape), *options.flags(), *(chosen.flags() if chosen else ())])
+    return _attach((shape, options, chosen and chosen.arguments), line, replace, check, supervise)
 
 
 def connect(source: Any = None, *, only: str | None = None, replace: bool = False) -> Cluster:
@@ -95,36 +105,36 @@ def connect(source: Any = None, *, only: str | None = None, replace: bool = Fals
     `source` is a TF_CONFIG (text, a dict or a path; by default the environment's), a ClusterSpec or a resolver.
     `only` takes some of its tasks, as in ``"worker ps:0"``. They run no engine, so `Cluster.run` and the like raise.
     """
-    plan = external.ForeignPlan(external.servers_in(os.environ.get("TF_CONFIG") if source is None else source), only)
-
-    def is_same(old: Plan) -> bool:
-        return old.is_foreign and old.servers == plan.servers
+    backend = ExternalBackend(servers_in(os.environ.get("TF_CONFIG") if source is None else source), only)
+    shape = Shape.of(Counter(split_name(name)[0] for name in backend.tasks))
 
     def check(old: Cluster | None) -> None:
-        for task in old.tasks if old and not old._plan.is_foreign else ():
-            if task.address in map(sockets.canonical, plan.addresses.values()):
+        for task in old.tasks if old and not old.is_external else ():
+            if task.address in map(sockets.canonical, backend.addresses.values()):
                 raise Error(f"{task.address} is {task.name} of the running cluster.", "It is connected already.")
-        inquiry.require_fit(plan.addresses, plan.listed)
+        backend.check(backend.tasks)
 
-    return _take_on(is_same, replace, check, lambda: external.Observer(plan))
+    return _attach(backend.addresses, str(shape), replace, check, lambda: Supervisor(backend, shape, ClusterOptions()))
 
 
-def _take_on(
-    is_same: Callable[[Plan], bool],
+def _attach(
+    arguments: object,
+    line: str,
     replace: bool,
     check: Callable[[Cluster | None], None],
     supervise: Callable[[], Supervisor],
 ) -> Cluster:
-    """`check` may refuse the new cluster, while the old one still runs."""
-    global _latest
+    """Makes a cluster this process's own. `check` may refuse it, while the old one still runs."""
+    global _latest, _latest_arguments, _latest_line
+    apply_log_setting()
     allocator.tune_notebook()
     with _starting:
         old = running_cluster()
         if old and not replace:
-            if is_same(old._plan):
+            if arguments == _latest_arguments:
                 return old
             raise Error(
-                f"Another cluster is running: {f'{old._plan.shape} {old._plan.options}'.strip()}",
+                f"Another cluster is running: {_latest_line}",
                 "Add --replace (in Python, replace=True) to stop it first. Its variables will be lost.",
             )
         check(old)
@@ -132,24 +142,18 @@ def _take_on(
             _latest.stop()  # also waits for a stop that an interrupt left running
         client.prepare()
         watchdog.watch_interrupts()
-        _latest = _started(supervise())
-        client.adopt_thread()
+        supervisor = supervise()
+        try:
+            threads.uninterrupted("start", supervisor.start)
+        except KeyboardInterrupt:
+            threads.spawn("stop", supervisor.stop).join(10)
+            raise
+        _latest, _latest_arguments, _latest_line = Cluster(supervisor), arguments, line
+        client.use_own_executor()
         return _latest
 
 
-def _started(supervisor: Supervisor) -> Cluster:
-    starting = threads.in_background("start", supervisor.start)
-    try:
-        threads.result_of(starting)
-    except KeyboardInterrupt:
-        futures.wait([threads.in_background("stop", supervisor.stop)], timeout=10)
-        raise
-    return Cluster(supervisor)
-
-
-@atexit.register
-def _stop_at_exit(owner: int = os.getpid()) -> None:
-    if os.getpid() == owner:  # not in a child that the user forked
-        if _latest:
-            _latest._supervisor.stop()
-        local.launcher.close()
+@processes.at_exit
+def _stop_latest() -> None:
+    if _latest:
+        _latest._supervisor.stop()

@@ -1,188 +1,163 @@
-"""The cluster's ipyparallel side: its controller, and the client that carries requests to the engines."""
+"""Launches a cluster's engines and their controller, and gives each its configuration."""
 
-from __future__ import annotations
-
-import secrets
-import threading
+import json
+import tempfile
 import time
-from collections.abc import Callable, Collection
-from concurrent.futures import Future
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
-import ipyparallel
-import zmq
-
-from .._engine import control, requests
-from .._engine.serialize import Serialized
+from .._engine.protocol import TaskConfig
 from .._errors import Error
-from .._launch.backend import Site
-from .._net import proxy, sockets
+from .._launch.backend import Process, Program
+from .._launch.group import START_TIMEOUT, ProcessGroup
+from .._launch.local import LocalBackend
+from .._launch.tasks import TaskSlot
+from .._spec.names import abbreviate, by_job
+from .._spec.options import ClusterOptions
+from .._spec.shape import Shape
+from .._util import events
+from .ipp import EngineClient
 
-_CLIENT_CHANNELS = ("control", "mux", "task", "iopub", "notification", "broadcast")
-_ENGINE_CHANNELS = ("control", "mux", "task", "iopub", "hb_ping", "hb_pong")
-
-Message = dict[str, Any]
-
-
-class _Client(ipyparallel.Client):
-    def activate(self, *_: Any, **__: Any) -> None:
-        """A client in a notebook would otherwise take over the user's %px magics."""
-
-    def _handle_apply_reply(self, message: Message) -> None:
-        # The base class prints a complaint about the answer to a forgotten request.
-        if message["parent_header"]["msg_id"] in self.outstanding:
-            super()._handle_apply_reply(message)
-
-    def forget(self, message_id: str) -> None:
-        self.outstanding.discard(message_id)
-        for table in (self._futures, self._output_futures, self.metadata, self.results):
-            table.pop(message_id, None)
+_START_TIMEOUT_PER_TASK = 10
 
 
 class Engines:
-    """The ports and the key are chosen here, so the engines need not wait for a connection file, and a new
-    controller can take a dead one's place."""
+    """The ipyparallel side of a cluster that tfnb started. `group` is open."""
 
-    def __init__(self, scratch: Path, site: Site) -> None:
-        self._scratch = scratch
-        self._ports: list[sockets.Port] = []
-        # ipyparallel lets in whoever knows the public key, so that is a secret too.
-        curve = None if site.is_local else [key.decode() for key in zmq.curve_keypair()]
-        common: dict[str, Any] = {
-            "interface": f"tcp://{sockets.LOOPBACK}",
-            "location": sockets.LOOPBACK,
-            "registration": self._reserve(),
-            "key": secrets.token_hex(32),
-            "signature_scheme": "hmac-sha256",
-            "pack": "json",
-            "unpack": "json",
-            "ssh": "",
-            "curve_serverkey": curve and curve[0],
-        }
-        self.engine_info: dict[str, Any] = common | {name: self._reserve() for name in _ENGINE_CHANNELS}
-        self.engine_info["broadcast"] = [self._reserve()]
-        self._client_info = common | {name: self._reserve() for name in _CLIENT_CHANNELS}
-        self._client_info["task_scheme"] = "none"
-        self.controller_settings = {
-            "engine": self.engine_info,
-            "client": self._client_info,
-            "monitor_port": self._reserve(),
-            "profile_dir": str(scratch / "controller"),
-            "curve": curve,
-        }
-        self._proxy: proxy.Proxy | None = None
-        if site.peers:
-            self.engine_info = self._through_gate(site)
-        self._lock = threading.RLock()
-        self._client: _Client | None = None
-        self._context: zmq.Context[Any] | None = None
-
-    def _reserve(self) -> int:
-        self._ports.append(sockets.Port())
-        return self._ports[-1].number
-
-    def _through_gate(self, site: Site) -> dict[str, Any]:
-        """The controller stays on loopback, and only the engines' side of it is opened to their hosts."""
-        info, channels = self.engine_info, ("registration", *_ENGINE_CHANNELS)
-        inner = [*(info[name] for name in channels), *info["broadcast"]]
-        self._proxy, outer = proxy.open_proxy(site.notebook_host, inner, site.peers)
-        moved = {name: outer[info[name]] for name in channels} | {"broadcast": [outer[info["broadcast"][0]]]}
-        return info | moved | {"interface": f"tcp://{site.notebook_host}", "location": site.notebook_host}
-
-    def controller_listens(self) -> bool:
-        return sockets.is_listening(f"{sockets.LOOPBACK}:{self._client_info['mux']}")
-
-    def connect(self) -> None:
-        """Does nothing the second time: ZeroMQ finds a new controller by itself."""
-        if self._client is None:
-            self._context = zmq.Context()
-            self._context.setsockopt(zmq.LINGER, 0)
-            self._client = _Client(self._client_info, context=self._context, ipython_dir=str(self._scratch), timeout=60)
-
-    def send(
+    def __init__(
         self,
-        engine: str,
-        request: requests.Request,
-        serialized: Serialized,
-        on_message: Callable[[Message], None],
-        on_done: Callable[[Any], None],
-    ) -> str:
-        """`on_done` gets the result after the last message. Both run on the client's thread."""
+        group: ProcessGroup,
+        shape: Shape,
+        options: ClusterOptions,
+        on_controller_change: Callable[[Process], None],
+    ) -> None:
+        self._group, self._shape, self._options = group, shape, options
+        self._on_controller_change = on_controller_change
+        self._gpu_variables = group.backend.gpu_variables(options.gpus, options.env)
+        # MultiWorkerMirroredStrategy starts a server of its own, which can't share the task's port.
+        self._collective_servers = by_job({name: group.backend.reserve(name) for name in shape.trainers})
+        # The controller runs here, wherever the tasks do. Beside local tasks, it shares their fork server.
+        self._controller_backend = LocalBackend()
+        inherited = group.environment if group.backend.is_local else self._controller_backend.environment({})
+        self._controller_environment = inherited | {"TMPDIR": tempfile.gettempdir()}
+        self._controller_log = group.scratch / "controller.log"
+        self._controller: Process | None = None
+        self.client = EngineClient(group.scratch, group.backend)
 
-        def follow(reply: Any) -> None:
-            reply.iopub_callbacks.append(on_message)
-            reply.add_done_callback(lambda _: reply.output.add_done_callback(lambda _: on_done(reply.result())))
+    def tf_config(self, slot: TaskSlot) -> dict[str, Any]:
+        """The TF_CONFIG of a task's cells. It lists no ps, because MultiWorkerMirroredStrategy would hang."""
+        servers = {job: list(addresses) for job, addresses in self._collective_servers.items()}
+        return {"cluster": servers, "task": {"type": slot.job, "index": slot.index}}
 
-        with self._lock:
-            if self._client is None:
-                raise Error("This cluster has stopped.", "Start a new one with: %tfcluster start 2 1")
-            # By the engine's own id, not through a view: that would wait for the hub to announce it.
-            future = self._client.send_apply_request(
-                self._client._mux_stream,
-                requests.serve,
-                args=(request, *serialized),
-                ident=engine.encode(),
-                message_future_hook=follow,
-            )
-            self._client.history.clear()
-            return future.msg_id
+    def prepare(self) -> Callable[[], bool]:
+        """Begins to load TensorFlow for the controller. The result tells whether that is done."""
+        return self._controller_backend.prepare(self._controller_environment)
 
-    def command(self, engine: str, command: str, **arguments: Any) -> Future[Any]:
-        """Uses the side channel, which a busy task answers too. A dead one leaves the future pending."""
-        outcome: Future[Any] = Future()
+    def launch(self, slots: Sequence[TaskSlot]) -> None:
+        """Starts the slots' engines, and returns once each has answered."""
+        group = self._group
+        are_ready = group.prepare()
+        self._launch_controller()
+        if not are_ready() and not group.backend.is_local:
+            events.publish(events.Progressed("Loading TensorFlow on the hosts"))
+        group.wait(are_ready)
+        for slot in slots:
+            variables = self._gpu_variables[slot.name] | {"TF_CONFIG": json.dumps(self.tf_config(slot))}
+            environment = self._isolated(group.environment) | dict(self._options.env) | variables
+            group.launch(slot, "tfnb._engine.main", self._config(slot), environment, is_engine=True)
+        self._connect()
+        shown, deadline = -1, time.monotonic() + START_TIMEOUT + _START_TIMEOUT_PER_TASK * len(slots)
 
-        def conclude(reply: Any) -> None:
-            message = reply.result()
-            if error := message["content"].get("error"):
-                outcome.set_exception(Error(f"A task could not carry out `{command}`: {error}"))
-            else:
-                outcome.set_result(bytes(message["buffers"][0]) if message["buffers"] else message["content"]["value"])
+        def keep_waiting(answered: set[str]) -> None:
+            nonlocal shown
+            self._require_controller()
+            require_starting(group, slots)
+            if time.monotonic() > deadline:
+                late = abbreviate(slot.name for slot in slots)
+                raise Error(f"Not all of {late} came up in time.", "Check the host's load, or start fewer tasks.")
+            if len(answered) != shown:
+                shown = len(answered)
+                events.publish(events.Progressed(f"Starting tasks: {shown} of {len(slots)} ready"))
 
-        with self._lock:
-            if self._client is not None:
-                content = {"command": command, "arguments": arguments}
-                sent = self._client._send(self._client._control_stream, control.COMMAND, content, ident=engine.encode())
-                sent.add_done_callback(conclude)
-        return outcome
+        self.client.greet([slot.instance.engine_id for slot in slots], keep_waiting)
 
-    def forget(self, message_id: str) -> None:
-        """For a request that will never be answered."""
-        with self._lock:
-            if self._client is not None:
-                self._client._io_loop.add_callback(self._client.forget, message_id)
+    def replace_controller(self, timeout: float) -> None:
+        """Starts a new controller, and returns once every live engine answers through it."""
+        self._launch_controller()
+        self._connect()
+        deadline = time.monotonic() + timeout
+        live = [slot.instance for slot in self._group.slots.values() if not slot.instance.exit_reason]
 
-    def greet(self, engines: Collection[str], keep_waiting: Callable[[set[str]], None]) -> None:
-        """Returns once every engine has answered. `keep_waiting` gets those that have, and may raise.
+        def keep_waiting(answered: set[str]) -> None:
+            self._group.raise_if_cancelled()
+            if time.monotonic() > deadline:
+                silent = abbreviate(instance.name for instance in live if instance.engine_id not in answered)
+                raise Error(f"{silent} does not answer the new one.", f"Run: %tfcluster restart {silent}")
 
-        The controller drops what it can't yet route, so the greeting is repeated.
-        """
-        answered: set[str] = set()
-        sent: list[str] = []
-        pause, due = 0.02, 0.0
-        while len(answered) < len(engines):
-            keep_waiting(answered)
-            if time.monotonic() >= due:
-                sent += [self._send_greeting(engine, answered) for engine in set(engines) - answered]
-                due, pause = time.monotonic() + pause, min(pause * 1.2, 0.03 * len(engines), 0.5)
-            time.sleep(0.005)
-        for message_id in sent:
-            self.forget(message_id)
-
-    def _send_greeting(self, engine: str, answered: set[str]) -> str:
-        def try_side_channel(_: Any) -> None:
-            self.command(engine, "greet").add_done_callback(lambda _: answered.add(engine))
-
-        return self.send(engine, requests.Request("greet"), (), lambda _: None, try_side_channel)
+        self.client.greet([instance.engine_id for instance in live], keep_waiting)
 
     def close(self) -> None:
-        with self._lock:
-            client, self._client = self._client, None
-        if client is not None:  # a client with no engines is falsy
-            client.close(linger=0)
-        if self._context:
-            self._context.destroy(linger=0)
-        if self._proxy:
-            self._proxy.close()
-        for port in self._ports:
-            port.release()
+        self._controller_backend.kill(filter(None, [self._controller]))
+        self.client.close()
+        self._controller_backend.close()
+
+    def _config(self, slot: TaskSlot) -> dict[str, Any]:
+        config = TaskConfig(
+            name=slot.name,
+            is_chief=slot.name == self._shape.chief,
+            servers=self._group.addresses,
+            collective_servers=self._collective_servers,
+            cpus=self._options.cpus,
+            threads=self._options.threads,
+            engine_id=slot.instance.engine_id,
+            connection=self.client.engine_info,
+            profile_dir=str(self._group.scratch / f"{slot.job}-{slot.index}"),
+            status_path=str(slot.status_path),
+        )
+        return asdict(config)
+
+    def _isolated(self, variables: dict[str, str]) -> dict[str, str]:
+        """The variables without the user's own IPython and ipyparallel settings."""
+        inherited = {name: value for name, value in variables.items() if not name.startswith("IPP_")}
+        return inherited | {"IPYTHONDIR": str(self._group.scratch / "ipython")}
+
+    def _launch_controller(self) -> None:
+        scratch = self._group.scratch
+        self._group.wait(self.prepare())
+        if not self._controller or self._controller.exit:
+            program = Program(
+                "tfnb._engine.controller",
+                self.client.controller_settings,
+                self._isolated(self._controller_environment) | {"TMPDIR": str(scratch / "tmp")},
+                cwd=str(scratch),
+                log=str(self._controller_log),
+                scratch=str(scratch),
+                tune_allocator=True,  # it copies each pushed or pulled value several times
+            )
+            self._controller = self._controller_backend.start(program, self._on_controller_change)
+
+    def _connect(self) -> None:
+        def listens() -> bool:
+            self._require_controller()
+            return self.client.controller_listens()
+
+        self._group.wait(listens)
+        self.client.connect()
+
+    def _require_controller(self) -> None:
+        if self._controller and self._controller.exit:
+            last_lines = "\n".join(self._controller_log.read_text(errors="replace").splitlines()[-8:])
+            raise Error(f"ipyparallel's controller died ({self._controller.exit}):\n{last_lines}", "Try again.")
+
+
+def require_starting(group: ProcessGroup, slots: Sequence[TaskSlot]) -> None:
+    """Raises if the start was cancelled, or one of the slots' processes has ended."""
+    group.raise_if_cancelled()
+    for slot in slots:
+        if slot.instance.exit_reason:
+            raise Error(
+                f"{slot.name} {slot.instance.exit_reason} while it started. Its last output:\n"
+                + (slot.log.last_lines(slot.instance.output_start) or "    (none)"),
+                "Check any --env settings, and try again.",
+            )

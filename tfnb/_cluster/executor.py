@@ -1,50 +1,53 @@
 """Sends requests to the tasks that can take them, and keeps those that nobody has waited for yet."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
-import numbers
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._engine import serialize
-from .._engine.requests import Request
+from .._engine.protocol import Request
 from .._errors import Error, TaskError
+from .._launch.group import ProcessGroup
+from .._launch.tasks import TaskInstance, TaskSlot
 from .._spec.names import abbreviate
+from .._spec.options import require_seconds
+from .._util import log
 from .._util.namespace import user_namespace
-from .members import TaskSlot
-from .plan import working_directory
+from .._util.processes import working_directory
+from .ipp import EngineClient
+from .request import TaskRequest
 from .results import AsyncResult
 from .router import Router
-from .supervisor import Supervisor
 
-_LONGEST_WAIT = 10_000_000
 _serials = itertools.count(1)
 
 
 class Executor:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
-        self.router = Router(supervisor.slots, supervisor.plan.engines)
-        supervisor.on_death = self.router.ring.break_up
-        self._lock = threading.Lock()
-        self._cells: list[AsyncResult] = []
+    """The sender of all requests to one cluster's engines."""
 
-    def unjoined(self) -> list[AsyncResult]:
-        """The task cells whose end the notebook has not seen."""
-        self._cells = [run for run in self._cells if not run.joined]
-        return list(self._cells)
+    def __init__(self, group: ProcessGroup, engines: EngineClient, await_recovery: Callable[[], None]) -> None:
+        self.router = Router(group.slots, engines)
+        self._group, self._await_recovery = group, await_recovery
+        self._lock = threading.Lock()
+        self._outstanding: list[AsyncResult] = []
+
+    def outstanding(self) -> list[AsyncResult]:
+        """The results whose end no wait has seen."""
+        self._outstanding = [result for result in self._outstanding if not result._joined]
+        return list(self._outstanding)
+
+    def running_on(self, slots: Sequence[TaskSlot]) -> list[TaskRequest]:
+        return [request for slot in slots if (request := self.router.running.get(slot.instance))]
 
     def submit(
         self,
         slots: Sequence[TaskSlot],
         request: Request,
         serialized: serialize.Serialized = (),
-        *,
         timeout: float | None = None,
-        claim_output: bool = False,
+        capture: bool = False,
     ) -> AsyncResult:
         if timeout is not None:
             require_seconds("timeout", timeout)
@@ -52,53 +55,63 @@ class Executor:
             request,
             label=f"{request.label or 'Task code'} #{next(_serials)}",
             cwd=working_directory(),
-            search_path=self._supervisor.plan.site.search_path(),
+            search_path=self._group.backend.search_path(),
         )
-        self._supervisor.await_recovery()
+        self._await_recovery()
         with self._lock:
             _require_free(slots)
-            run = AsyncResult(slots, self.router, timeout, claim_output)
+            log.debug("Sending %s (%s) to %s", request.label, request.action, [slot.name for slot in slots])
+            result = AsyncResult(slots, self.router, timeout, capture)
             # Results that came back for Python code are that code's to hold on to.
-            self._cells = [cell for cell in self.unjoined() if cell.claims_output or not cell.done] + [run]
-            run.begin(self.router.ring.prepared(request, slots), serialized)
-        return run
+            self._outstanding = [*(old for old in self.outstanding() if old._capture or not old.done), result]
+            result._begin(self.router.collectives.with_round(request, slots), serialized)
+        return result
 
     def debug(self, slot: TaskSlot | None) -> None:
-        slots, raised = self._supervisor.slots, self.router.raised
+        self._await_recovery()
+        raised = self.router.raised
         if not slot and raised:
-            slot = slots[raised[-1].name]
-        if slot and slot.trouble:
-            raise Error(slot.trouble)
+            slot = self._group.slots[raised[-1].name]
+        if slot and (error := slot.unavailable()):
+            raise error
         if not slot or slot.instance not in raised:
             others = abbreviate(instance.name for instance in raised if not instance.gone)
             raise Error(
                 f"{slot.name} has raised no error since it started." if slot else "No task has raised an error.",
                 f"These have: {others}" if others else "To stop a task at a line, put breakpoint() in its cell.",
             )
-        run = self.submit([slot], Request("debug"))
+        result = self.submit([slot], Request("debug"))
         try:
-            run.finish()
+            result.finish()
         except TaskError:
-            failure = run.calls[0].failure
-            if failure and failure.kind == "Error":  # a refusal, and no fault of the task's
-                raise Error(failure.message) from None
+            failure = result._requests[0].failure
+            if failure and failure.own_error:  # no fault of the task's
+                raise Error(*failure.own_error) from None
             raise
+
+    def task_ended(self, instance: TaskInstance) -> None:
+        reason = instance.exit_reason or "has ended"
+        if request := self.router.running.get(instance):
+            request.lose(reason)
+        self.router.collectives.abort(self._group.slots[instance.name], reason)
+
+    def abandon_requests(self, reason: str) -> None:
+        """Interrupts and gives up every running request, because no reply can come."""
+        for request in list(self.router.running.values()):
+            request.interrupt()
+            request.lose(reason)
 
 
 def _require_free(slots: Sequence[TaskSlot]) -> None:
-    if troubles := list(filter(None, (slot.trouble for slot in slots))):
-        more = f"\n{len(troubles) - 3} more tasks can't run code either: see %tfcluster status"
-        raise Error("\n".join(troubles[:3]) + (more if len(troubles) > 3 else ""))
-    if busy := abbreviate(slot.name for slot in slots if slot.instance.call):
+    if errors := list(filter(None, (slot.unavailable() for slot in slots))):
+        more = [f"{len(errors) - 3} more tasks can't run code either: see %tfcluster status"] if errors[3:] else []
+        causes, fixes = [error.cause for error in errors[:3]], filter(None, (error.fix for error in errors[:3]))
+        raise Error("\n".join(causes + more), "\n".join(fixes), message="\n".join([*map(str, errors[:3]), *more]))
+    if busy := abbreviate(slot.name for slot in slots if slot.instance.busy):
         raise Error(
             f"Earlier code is still running on {busy}, and a task runs one cell at a time.",
             f"Wait for it with %tfwait, or stop it with: %tfcluster interrupt {busy}",
         )
-
-
-def require_seconds(what: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < _LONGEST_WAIT:
-        raise Error(f"The {what} is {value!r}.", "Give a number of seconds above 0, such as 30.")
 
 
 def pack(value: Any, description: str) -> serialize.Serialized:

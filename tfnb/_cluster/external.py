@@ -1,40 +1,28 @@
-"""Servers that something else started. tfnb is only their client."""
-
-from __future__ import annotations
+"""The back end for servers that something else started, and the checks before tfnb attaches to them."""
 
 import contextlib
-import dataclasses
+import re
 import socket
+import threading
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent import futures
+from functools import partial
+from typing import Any, TypeVar
 
-from .._client.client import client
 from .._errors import Error
+from .._launch.backend import Backend, Exit, Process, Program
+from .._launch.local import LocalBackend
 from .._net import firewall, sockets
 from .._spec import names
-from .._spec.options import ClusterOptions
-from .._spec.shape import Shape
 from .._spec.tf_config import parse_tf_config
-from .._util import events, settings, threads
-from .._util.text import listing
-from . import inquiry
-from .engines import Engines
-from .members import Life, TaskSlot
-from .plan import Plan, by_job
-from .supervisor import Supervisor, seal
+from .._util import listing, settings, threads
 
-_LOOK_INTERVAL = 0.5
-_REMEDY = "tfnb connects again by itself when a server answers at that address."
+T = TypeVar("T")
 
-
-def not_ours() -> Error:
-    return Error(
-        "tfnb did not start these servers, so they run no engine and their processes are out of its reach. It can't "
-        "run code on them, read their output or their stacks, or interrupt, pause, kill or restart them.",
-        "%%tfdevice, %tfvars, %%tfplacement and %tfbench work. For the rest, use %tfcluster start.",
-    )
+_POLL = 0.5
+_CHECK_TIMEOUT = 3.0
+_MOST_LINES = 8
 
 
 def servers_in(source: Any) -> dict[str, str]:
@@ -52,143 +40,159 @@ def servers_in(source: Any) -> dict[str, str]:
     return {name: f"localhost{address}" if address[0] == ":" else address for name, address in addresses.items()}
 
 
-@dataclass(frozen=True)
-class _Roster(Shape):
-    """A TF_CONFIG may leave gaps in a job's indices."""
+class _ExternalServer(Process):
+    """A server whose process is out of reach. Nothing reports its death, so it is greeted twice a second."""
 
-    listed: tuple[str, ...] = ()
+    def __init__(self, address: str, on_change: Callable[[Process], None]) -> None:
+        self.detached = threading.Event()
+        threads.spawn("external", self._watch, address, settings.host_timeout(), on_change)
 
-    @property
-    def names(self) -> list[str]:
-        return list(self.listed)
-
-
-@dataclass(frozen=True)
-class _Address:
-    address: str
-
-    def release(self) -> None:
-        pass
-
-
-class ForeignPlan(Plan):
-    is_foreign = True
-
-    def __init__(self, listed: Mapping[str, str], only: str | None) -> None:
-        addresses = {name: listed[name] for name in names.select(only or "all", list(listed))}
-        counts = Shape.of({job: len(tasks) for job, tasks in by_job(addresses).items()}).jobs
-        super().__init__(_Roster(counts, tuple(addresses)), ClusterOptions())
-        self.addresses, self.listed = addresses, listed
-
-    def allocate(self, raise_if_cancelled: object = None) -> None:
-        self._make_scratch()
-        for position, (name, address) in enumerate(self.addresses.items()):
-            self.slots[name] = TaskSlot(name, position, self.scratch, _Address(address), _Address(""))
-
-    @property
-    def engines(self) -> Engines:
-        raise not_ours()
-
-    @property
-    def servers(self) -> dict[str, Any]:
-        jobs: dict[str, Any] = {job: {} for job in self.shape.jobs}
-        for name, address in self.addresses.items():
-            job, index = names.split_name(name)
-            jobs[job][index] = address
-        return jobs
-
-    def host_of(self, name: str) -> str:
-        return sockets.split_address(self.addresses[name])[0]
-
-    def tf_config(self, name: str) -> dict[str, Any]:
-        raise not_ours()
-
-
-class Observer(Supervisor):
-    """With no launcher to report a death, it greets each server twice a second."""
-
-    plan: ForeignPlan
-
-    def _start(self) -> None:
-        events.publish(events.StartProgressed("Connecting the notebook"))
-        self.plan.allocate(self._raise_if_cancelled)
-        slots = list(self.slots.values())
-        opened = threads.in_background("import", client.open)
-        for slot in slots:
-            slot.instance.resolved = _resolve(slot.instance.address)
-        self._wait(opened.done)
-        opened.result()
-        self._reach_out(slots)
-        client.cluster = dict(self.plan.addresses)
-        self._attach(slots)
-        cpus = max(sum(device.startswith("CPU") for device in slot.devices) for slot in slots)
-        self.plan.options = dataclasses.replace(self.plan.options, cpus=cpus)
-        for slot in slots:
-            threads.spawn("observer", self._observe, slot, settings.host_timeout())
-
-    def _reach_out(self, slots: list[TaskSlot]) -> None:
-        found = (sockets.split_address(endpoint)[0] for slot in slots for endpoint in slot.instance.endpoints)
-        peers = list(dict.fromkeys(ip for ip in found if not sockets.is_loopback(ip)))
-        host = sockets.LOOPBACK
-        for peer in reversed(peers):
-            with contextlib.suppress(OSError):
-                host = firewall.address_on(settings.interface()) or sockets.source_toward(peer)
-        client.reach_out(host, [*peers, host], [slot.port.address for slot in slots])
-        if peers:
-            events.publish(
-                events.Notice(
-                    "TensorFlow's port in this kernel has no authentication or encryption. It now takes connections "
-                    f"from {listing(peers, 16)} too: anyone who is logged in there can run code as you."
-                )
-            )
-
-    def _observe(self, slot: TaskSlot, timeout: float) -> None:
+    def _watch(self, address: str, timeout: float, on_change: Callable[[Process], None]) -> None:
         heard = time.monotonic()
-        while not self.stopping.wait(_LOOK_INTERVAL):
+        while not self.exit and not self.detached.wait(_POLL):
             try:
-                sockets.greet_grpc(slot.port.address, min(inquiry.TIMEOUT, timeout / 2))
+                sockets.greet_grpc(address, min(_CHECK_TIMEOUT, timeout / 2))
+                heard = time.monotonic()
             except OSError as error:
                 # Only a refusal is proof. To detach a server that is merely slow would lose its variables.
                 if isinstance(error, ConnectionRefusedError) or time.monotonic() - heard > timeout:
-                    self._lose(slot, f"stopped answering at {slot.port.address}")
-            else:
-                heard = time.monotonic()
-                if slot.instance.gone and not self._regain(slot):
-                    return
+                    hint = "tfnb connects again by itself when a server answers at that address."
+                    self.exit = Exit(None, f"stopped answering at {address}", hint, is_certain=False)
+                    on_change(self)
 
-    def _lose(self, slot: TaskSlot, exit_reason: str, fix_hint: str = _REMEDY) -> None:
-        instance = slot.instance
-        if not self.stopping.is_set() and seal(instance, exit_reason, revivable=False):
-            instance.fix_hint = fix_hint
-            self._recover(lambda: self._mourn(slot, instance))
 
-    def _regain(self, slot: TaskSlot) -> bool:
-        with self._lock:
-            if self.stopping.is_set():
-                return False
-            slot.instance.fix_hint = ""
-            slot.instance = Life(slot.name, slot.port.address, resolved=_resolve(slot.port.address))
-            client.admit([sockets.split_address(endpoint)[0] for endpoint in slot.instance.endpoints])
+class ExternalBackend(Backend):
+    """The back end for servers that run already. `only` selects among `listed`, as TASKS."""
+
+    is_local = owns_processes = False
+
+    def __init__(self, listed: Mapping[str, str], only: str | None) -> None:
+        super().__init__(names.select(only or "all", list(listed)))
+        self.addresses = {name: listed[name] for name in self.tasks}
+        self._listed = listed
+        self._remote_ips: list[str] = []
+
+    def check(self, tasks: Iterable[str]) -> None:
+        """Raises unless tfnb can attach to those tasks' servers."""
+        wanted = {name: self.addresses[name] for name in tasks}
+        _require_answers(wanted)
+        for name, greeting in _ask_all(wanted, _own_name).items():
+            own = greeting.result() if greeting.done() else ""
+            if own is None:
+                raise Error(f"The server at {wanted[name]}, given for {name}, is not TensorFlow's.", "Check the port.")
+            if own and own != name:
+                raise Error(
+                    f"The server at {wanted[name]} is {own}, not {name}.",
+                    "Connect with the TF_CONFIG that the servers were started with.",
+                )
+        for name, leads in _ask_all(self._listed, _runs_coordination_service).items():
+            if leads.done() and leads.result():
+                raise Error(
+                    f"{name} runs TensorFlow's coordination service, as under MultiWorkerMirroredStrategy. Such a "
+                    "job takes no client: connecting would crash its workers.",
+                    "tfnb can connect to tasks that run a tf.distribute.Server, "
+                    "as those of ParameterServerStrategy do.",
+                )
+
+    def open(self, raise_if_cancelled: Callable[[], object]) -> None:
+        endpoints = (end for task in self.tasks for end in self.resolve(task) or [self.addresses[task]])
+        ips = dict.fromkeys(sockets.hosts_of(endpoints))
+        self._remote_ips = [ip for ip in ips if not sockets.is_loopback(ip)]
+        for ip in reversed(self._remote_ips):
+            with contextlib.suppress(OSError):
+                self.notebook_host = firewall.address_on(settings.interface()) or sockets.source_toward(ip)
+        self.peers = [*self._remote_ips, self.notebook_host]
+
+    def lease(self, tasks: Sequence[str], *, fresh: bool = False) -> Backend:
+        return LocalBackend().lease(tasks, fresh=fresh)
+
+    def reserve(self, task: str) -> str:
+        return self.addresses[task]
+
+    def start(self, program: Program, on_change: Callable[[Process], None]) -> Process:
+        """Begins to watch the task's server."""
+        return _ExternalServer(self.addresses[program.task or ""], on_change)
+
+    def kill(self, launched: Iterable[Process]) -> None:
+        """Stops watching the servers, which keep running."""
+        for server in launched:
+            if isinstance(server, _ExternalServer):
+                server.detached.set()
+
+    def await_return(self, task: str, stopping: threading.Event) -> bool:
+        while not stopping.wait(_POLL):
             try:
-                inquiry.require_fit({slot.name: slot.port.address}, self.plan.listed)
-                self._attach([slot])
-            except Error as error:
-                exit_reason = f"answers again, but can't be used: {str(error).splitlines()[0].rstrip('.')}"
-                self._lose(slot, exit_reason, "Connect afresh, with: %tfcluster connect SOURCE --replace")
-                return False
-            else:
-                events.publish(events.Notice(f"{slot.name} answers again, and the notebook is connected to it."))
+                sockets.greet_grpc(self.addresses[task], _CHECK_TIMEOUT)
+            except OSError:
+                continue
+            self.check([task])
             return True
+        return False
 
-    def stop(self, exit_reason: str = "was detached") -> None:
-        """With no process to end, that only frees what the notebook made on the servers."""
-        super().stop(exit_reason)
+    def host_of(self, task: str) -> str:
+        return sockets.split_address(self.addresses[task])[0]
+
+    def resolve(self, task: str) -> tuple[str, ...]:
+        host, port = sockets.split_address(self.addresses[task])
+        try:
+            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        except OSError:
+            return ()
+        return tuple(sockets.join_address(str(entry[4][0]), port) for entry in found)
+
+    def exposure_notice(self) -> str | None:
+        if not self._remote_ips:
+            return None
+        return (
+            "TensorFlow's port in this kernel has no authentication or encryption. It now takes connections "
+            f"from {listing(self._remote_ips, 16)} too: anyone who is logged in there can run code as you."
+        )
 
 
-def _resolve(address: str) -> tuple[str, ...]:
-    host, port = sockets.split_address(address)
-    try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    except OSError:
-        return ()
-    return tuple(sockets.join_address(str(entry[4][0]), port) for entry in found)
+def _ask_all(servers: Mapping[str, str], ask: Callable[[str], T]) -> dict[str, futures.Future[T]]:
+    answers = {name: threads.in_background("check", partial(ask, address)) for name, address in servers.items()}
+    threads.wait_until(lambda: all(answer.done() for answer in answers.values()), _CHECK_TIMEOUT + 1)
+    return answers
+
+
+def _require_answers(servers: Mapping[str, str]) -> None:
+    greetings = _ask_all(servers, partial(sockets.greet_grpc, timeout=_CHECK_TIMEOUT))
+    silent = {name: problem for name, greeting in greetings.items() if (problem := _problem(greeting))}
+    if not silent:
+        return
+    lines = [f"{name} does not answer at {servers[name]}: {problem}." for name, problem in silent.items()]
+    if more := len(lines[_MOST_LINES:]):
+        lines[_MOST_LINES:] = [f"And {more} more."]
+    fix = "Check that each is running, and that this host can reach it."
+    if answering := [name for name in servers if name not in silent]:
+        fix += f" To connect to the others, add: --only {names.abbreviate(answering)}"
+    raise Error("\n".join(lines), fix)
+
+
+def _problem(greeting: futures.Future[None]) -> str | None:
+    error = greeting.exception() if greeting.done() else TimeoutError()
+    if isinstance(error, TimeoutError):
+        return f"nothing came back in {_CHECK_TIMEOUT:g} s"
+    return str(getattr(error, "strerror", None) or error) if error else None
+
+
+def _own_name(address: str) -> str | None:
+    """The server's task name. Empty if it did not say; None if it is another program's."""
+    status, reply = _call(address, "WorkerService/GetStatus")
+    device = re.search(rf"/job:{names.JOB_PATTERN}/replica:0/task:\d+", reply.decode("latin-1"))
+    return None if status == "UNIMPLEMENTED" else names.task_of(device[0]) if device else ""
+
+
+def _runs_coordination_service(address: str) -> bool:
+    # Any other server says that the service is not enabled.
+    return _call(address, "CoordinationService/TryGetKeyValue")[0] == "NOT_FOUND"
+
+
+def _call(address: str, method: str) -> tuple[str, bytes]:
+    import grpc
+
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        try:
+            return "OK", channel.unary_unary(f"/tensorflow.{method}")(b"", timeout=_CHECK_TIMEOUT)
+        except grpc.RpcError as error:
+            return error.code().name, b""

@@ -1,87 +1,79 @@
 """Puts what went wrong on tasks into words, saying each thing once."""
 
-from __future__ import annotations
+from collections.abc import Iterable, Sequence
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
-
-from .._engine.failures import Failure
+from .._engine.protocol import Failure
 from .._spec.names import abbreviate
+from .._util import group_by
 from .._util.namespace import user_namespace
 from .request import Outcome, TaskRequest
 
-Key = TypeVar("Key", bound=Hashable)
+
+class Fix(str):
+    """A line of a report that says what to do."""
 
 
-def names(calls: Iterable[TaskRequest]) -> str:
-    return abbreviate(call.slot.name for call in calls)
+def names(requests: Iterable[TaskRequest]) -> str:
+    return abbreviate(request.slot.name for request in requests)
 
 
-def describe(ended: Sequence[TaskRequest], calls: Sequence[TaskRequest]) -> str:
-    """`ended` is in the order of events."""
-    lost = [call for call in ended if call.outcome is Outcome.LOST]
-    freed = [call for call in calls if call.outcome is Outcome.FREED or (lost and _lost_a_peer(call))]
+def describe(ended: Sequence[TaskRequest], requests: Sequence[TaskRequest]) -> list[str]:
+    """The lines of the report. `ended` is in the order of events."""
+    lost = [request for request in ended if request.outcome is Outcome.LOST]
+    freed = [r for r in requests if r.outcome is Outcome.FREED or (lost and _lost_a_peer(r))]
     # A peer notices a death before the notebook does, and the death is the cause.
-    bad = lost + [call for call in ended if call.outcome is Outcome.FAILED and call not in freed]
-    by_place = _grouped(bad, lambda call: call.loss or (call.failure and (call.failure.kind, call.failure.trace)))
-    parts = [_losses(group) if group[0].loss else _failures(group) for group in by_place.values()]
+    bad = lost + [request for request in ended if request.outcome is Outcome.FAILED and request not in freed]
+    by_place = group_by(bad, lambda r: r.loss or (r.failure and (r.failure.kind, r.failure.trace)))
+    lines = [line for group in by_place.values() for line in (_losses if group[0].loss else _failures)(group) if line]
     if freed:
-        parts.append(f"Freed from waiting for it in a collective: {names(freed)}")
-    if interrupted := [call for call in calls if call.outcome is Outcome.INTERRUPTED]:
-        parts.append(f"Interrupted: {names(interrupted)}")
-    if running := [call for call in calls if not call.outcome and not call.is_stuck]:
-        parts.append(f"Still running: {names(running)}. %tfwait waits, and %tfcluster interrupt stops the work.")
-    return "\n".join(parts + troubles(calls))
+        lines.append(f"Freed from waiting for it in a collective: {names(freed)}")
+    if interrupted := [request for request in requests if request.outcome is Outcome.INTERRUPTED]:
+        lines.append(f"Interrupted: {names(interrupted)}")
+    if running := [request for request in requests if not request.outcome and not request.is_stuck]:
+        lines.append(f"Still running: {names(running)}. %tfwait waits, and %tfcluster interrupt stops the work.")
+    return lines + stuck_tasks(requests)
 
 
-def _lost_a_peer(call: TaskRequest) -> bool:
-    failure = call.failure
-    return bool(failure and failure.kind == "UnavailableError" and "collective" in failure.message.lower())
-
-
-def troubles(calls: Iterable[TaskRequest]) -> list[str]:
-    stuck = [call for call in calls if call.is_stuck]
+def stuck_tasks(requests: Iterable[TaskRequest]) -> list[str]:
+    stuck = [request for request in requests if request.is_stuck]
     if len(stuck) > 1:
         return [
             f"{names(stuck)} are still busy after an interrupt: paused, or in native code such as Session.run. "
             f"Free them, at the cost of their variables, with: %tfcluster restart {names(stuck)}"
         ]
-    return list(filter(None, (call.slot.trouble for call in stuck)))
+    return [str(error) for request in stuck if (error := request.slot.unavailable())]
 
 
-def _grouped(calls: Iterable[TaskRequest], key: Callable[[TaskRequest], Key]) -> dict[Key, list[TaskRequest]]:
-    groups: dict[Key, list[TaskRequest]] = {}
-    for call in calls:
-        groups.setdefault(key(call), []).append(call)
-    return groups
+def _lost_a_peer(request: TaskRequest) -> bool:
+    failure = request.failure
+    return bool(failure and failure.kind == "UnavailableError" and "collective" in failure.message.lower())
 
 
-def _losses(calls: list[TaskRequest]) -> str:
-    first = calls[0]
-    lines = [f"{names(calls)} {first.loss} while the code ran."]
+def _losses(requests: list[TaskRequest]) -> list[str]:
+    first = requests[0]
+    lines = [f"{names(requests)} {first.loss} while the code ran."]
     if last_lines := first.slot.log.last_lines(first.output_start, first.output_end):
         lines += [f"The last output of {first.slot.name}:", last_lines]
     if first.instance.fix_hint:
-        lines.append(f"Bring it back with: %tfcluster restart {names(calls)}")
-    return "\n".join(lines)
+        lines.append(Fix(f"Bring it back with: %tfcluster restart {names(requests)}"))
+    return lines
 
 
-def _failures(calls: list[TaskRequest]) -> str:
-    failure = calls[0].failure
+def _failures(requests: list[TaskRequest]) -> list[str]:
+    failure = requests[0].failure
     assert failure
-    by_message = _grouped(calls, lambda call: call.failure and call.failure.headline)
+    by_message = group_by(requests, lambda request: request.failure and request.failure.headline)
     endings = [f"[{names(group)}] {headline}" for headline, group in by_message.items()]
-    lines = [f"{names(calls)} failed.", failure.trace.rstrip("\n")]
-    lines += [failure.headline] if len(endings) == 1 else endings
-    return "\n".join(filter(None, [*lines, _advice(failure, calls)]))
+    endings = [failure.headline] if len(endings) == 1 else endings
+    return [f"{names(requests)} failed.", failure.trace.rstrip("\n"), *endings, Fix(_advice(failure, requests) or "")]
 
 
-def _advice(failure: Failure, calls: list[TaskRequest]) -> str | None:
+def _advice(failure: Failure, requests: list[TaskRequest]) -> str | None:
     name = failure.missing_name
     if not name or name not in user_namespace():
         return failure.hint
-    only_support = all(call.slot.name.startswith(("ps:", "evaluator:")) for call in calls)
+    only_support = all(request.slot.job in ("ps", "evaluator") for request in requests)
     return (
         f"The notebook has `{name}`, but each task has names of its own. "
-        f"Copy it with: %tfpush {name}{f' --to {names(calls)}' if only_support else ''}"
+        f"Copy it with: %tfpush {name}{f' --to {names(requests)}' if only_support else ''}"
     )

@@ -1,7 +1,5 @@
 """The numbers that tasks have logged, kept within a bound."""
 
-from __future__ import annotations
-
 import threading
 from typing import Any, NamedTuple
 
@@ -23,7 +21,7 @@ class Curve(NamedTuple):
 
 
 def extremes(points: Points, width: int) -> Points:
-    """Of each `width` points, the lowest and the highest, so that no spike is lost. A remainder stays whole."""
+    """The lowest and the highest of each `width` points, so that no spike is lost. A remainder stays whole."""
     whole = len(points) // width * width
     if width <= 2 or not whole:
         return points
@@ -33,7 +31,7 @@ def extremes(points: Points, width: int) -> Points:
 
 
 class _Series:
-    """Exact up to MOST_POINTS; beyond that, evenly thinned."""
+    """One task's points under one name: exact up to MOST_POINTS, and evenly thinned beyond that."""
 
     def __init__(self, source: object) -> None:
         self.source = source
@@ -64,13 +62,15 @@ class _Series:
 
 
 class MetricStore:
+    """The series that ``task.log`` has recorded, by name and task. `version` counts the changes."""
+
     def __init__(self) -> None:
         self.version = 0
         self._lock = threading.Lock()
         self._series: dict[str, dict[str, _Series]] = {}
 
     def add(self, task: str, name: str, buffer: Any, source: object) -> None:
-        """A new `source` (a cell) continues a curve if its steps do, and otherwise begins it afresh."""
+        """Adds points. A new `source` (a cell) continues a curve if its steps do, and otherwise begins it afresh."""
         points = np.frombuffer(buffer).reshape(-1, 2).copy()
         with self._lock:
             by_task = self._series.setdefault(name, {})

@@ -1,6 +1,4 @@
-"""One request, running on several tasks at once."""
-
-from __future__ import annotations
+"""`AsyncResult`: one request, running on several tasks at once, and the waits for it."""
 
 import contextlib
 import math
@@ -8,13 +6,15 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._engine import requests, serialize
+from .._engine import serialize
+from .._engine.protocol import Request
 from .._errors import Error, TaskError
+from .._launch.tasks import INTERRUPT_TIMEOUT, TaskSlot
+from .._stacks.analyze import StackTarget
 from .._util import events, threads
 from . import failure_text
-from .members import TaskSlot
 from .metrics import MetricStore
-from .request import INTERRUPT_TIMEOUT, Outcome, TaskRequest
+from .request import Outcome, TaskRequest
 from .router import Router
 
 # After one task fails, the others get this long to finish, or to fail in the same way.
@@ -23,154 +23,168 @@ _ROUNDS_OF_GRACE = 4
 
 
 class AsyncResult:
-    """Code that is running on tasks. `wait` gives its results."""
+    """Code that is running on tasks, from `Cluster.submit` or `Cluster.execute`."""
 
-    def __init__(self, slots: Sequence[TaskSlot], router: Router, timeout: float | None, claims_output: bool) -> None:
-        self.claims_output = claims_output  # a pane of its own shows what the tasks print
-        self.joined = False
-        self.failure_reported = False
-        self.curves = MetricStore()
-        self.calls = [TaskRequest(slot, router, self.curves, self._call_ended) for slot in slots]
-        for call in self.calls:
-            call.peers = self.calls
-        self.ended: list[TaskRequest] = []  # in the order that they ended: the cause comes before its effects
-        self.stdin = router.stdin
+    __module__ = "tfnb"
+
+    def __init__(self, slots: Sequence[TaskSlot], router: Router, timeout: float | None, capture: bool) -> None:
+        self._capture = capture  # its own panes show what the tasks print
+        self._joined = False  # a wait has seen its end
+        self._failure_reported = False
+        self._metrics = MetricStore()
+        self._requests = [TaskRequest(slot, router, self._metrics, self._request_ended) for slot in slots]
+        for request in self._requests:
+            request.peers = self._requests
+        self._stdin = router.stdin
+        self._workers = router.collectives.workers
+        self._ended: list[TaskRequest] = []  # in the order that they ended: the cause comes before its effects
         self._timeout = timeout
         self._timed_out: list[TaskRequest] = []
         self._timer = threading.Timer(timeout, self._time_out) if timeout else None
-        self._settled = threads.Flag()
+        self._settled = threads.Flag()  # all are done, or one has failed
 
-    def begin(self, request: requests.Request, serialized: serialize.Serialized) -> None:
+    def _begin(self, request: Request, serialized: serialize.Serialized) -> None:
         if self._timer:
             self._timer.daemon = True
             self._timer.start()
         try:
-            for call in self.calls:
-                call.send(request, serialized, self.claims_output)
+            for part in self._requests:
+                part.send(request, serialized, self._capture)
         except BaseException:
-            self.interrupt()
+            interrupt(self._requests)
             raise
 
     @property
     def done(self) -> bool:
         """Whether every task has ended its part, well or badly."""
-        return all(call.outcome for call in self.calls)
+        return all(request.outcome for request in self._requests)
+
+    @property
+    def _has_failed(self) -> bool:
+        return bool(self._timed_out) or any(request.outcome is not Outcome.DONE for request in self._ended)
+
+    def _is_settled(self) -> bool:
+        """Whether a wait is over. One that follows a reported failure lasts until the rest have ended."""
+        return self.done if self._failure_reported else self._settled.is_set()
 
     def interrupt(self) -> None:
         """Raises KeyboardInterrupt on the tasks that are still running."""
-        interrupt_calls(self.calls)
+        interrupt(self._requests)
 
     def wait(self, timeout: float | None = None) -> dict[str, Any]:
         """The results by task name. Raises as soon as one task fails, and leaves the others running."""
         join([self], timeout)
-        return {call.slot.name: serialize.unpack(call.result) if call.result else None for call in self.calls}
+        return {r.slot.name: serialize.unpack(r.result) if r.result else r.value_text for r in self._requests}
 
     def finish(self) -> dict[str, Any]:
-        """Waits as a foreground cell does: an error or an interrupt stops the code on every task."""
-        with self.in_foreground():
-            self.settle()
-            if self.has_failed and not self._timed_out:
+        """Like `wait`, but as a foreground cell waits: an error or an interrupt stops the code on every task."""
+        with self._in_foreground():
+            while not self._settled.wait(0.02):
+                self._stdin.serve(self._requests)
+            if self._has_failed and not self._timed_out:
                 self._allow_grace()
-            # A death is different: the survivors are meant to carry on.
-            if any(call.outcome is Outcome.FAILED for call in self.ended):
-                self.interrupt()
+            # A death is different: the other tasks are meant to carry on.
+            if any(request.outcome is Outcome.FAILED for request in self._ended):
+                interrupt(self._requests)
         return self.wait()
 
     @contextlib.contextmanager
-    def in_foreground(self) -> Iterator[None]:
+    def _in_foreground(self) -> Iterator[None]:
         """Passes the user's interrupt on to the tasks."""
         try:
             with _attending([self]):
                 yield
         except KeyboardInterrupt:
-            self.interrupt()
-            self.joined = self.done
-            for trouble in failure_text.troubles(self.calls):
-                events.publish(events.Notice(trouble))
+            interrupt(self._requests)
+            self._joined = self.done
+            for line in failure_text.stuck_tasks(self._requests):
+                events.notify(line)
             raise
 
-    def settle(self, timeout: float | None = None) -> bool:
-        """Waits until all tasks are done, or one has failed. False if `timeout` came first."""
-        if timeout is not None:
-            return self._settled.wait(timeout)
-        while not self._settled.wait(0.02):
-            self.stdin.serve(self.calls)
-        return True
-
-    @property
-    def has_failed(self) -> bool:
-        return bool(self._timed_out) or any(call.outcome is not Outcome.DONE for call in self.ended)
-
-    def report(self) -> str:
+    def _report(self) -> list[str]:
+        """What went wrong, as lines. Those that give a fix are `failure_text.Fix`."""
         overdue = self._timed_out
         headline = [f"{failure_text.names(overdue)} ran past the timeout of {self._timeout:g} s."] if overdue else []
-        return "\n".join([*headline, failure_text.describe(self.ended, self.calls)]).rstrip()
+        return [*headline, *failure_text.describe(self._ended, self._requests)]
 
-    def is_settled(self) -> bool:
-        """Whether a wait is over. One that follows a reported failure lasts until the rest have ended."""
-        return self.done if self.failure_reported else self._settled.is_set()
+    def _stack_targets(self) -> list[StackTarget]:
+        """Its tasks, and the workers that its collectives would wait for in vain."""
+        inside = {request.slot for request in self._requests}
+        absent = [slot.name for slot in self._workers if slot not in inside and not slot.instance.busy]
+        return [*map(self._target, self._requests), *(StackTarget(n, None, "is not running this cell") for n in absent)]
+
+    def _target(self, request: TaskRequest) -> StackTarget:
+        if request.outcome:
+            endings = {Outcome.DONE: "has finished", Outcome.INTERRUPTED: "was interrupted"}
+            return StackTarget(request.slot.name, None, request.loss or endings.get(request.outcome, "has failed"))
+        if request.instance.paused or self._stdin.is_waiting(request):
+            return StackTarget(request.slot.name, None, "is paused" if request.instance.paused else "is at a prompt")
+        return request.slot.stack_target()
 
     def _allow_grace(self) -> None:
         for _ in range(_ROUNDS_OF_GRACE):
-            count = len(self.ended)
-            if threads.wait_until(lambda: self.done, _GRACE) or len(self.ended) == count:
+            count = len(self._ended)
+            if threads.wait_until(lambda: self.done, _GRACE) or len(self._ended) == count:
                 return
 
-    def _call_ended(self, call: TaskRequest) -> None:
-        self.ended.append(call)
+    def _request_ended(self, request: TaskRequest) -> None:
+        self._ended.append(request)
         if self.done and self._timer:
             self._timer.cancel()
-        if self.done or call.outcome in (Outcome.FAILED, Outcome.LOST):
+        if self.done or request.outcome in (Outcome.FAILED, Outcome.LOST):
             self._settled.set()
 
     def _time_out(self) -> None:
-        self._timed_out = [call for call in self.calls if not call.outcome]
-        self.interrupt()
+        self._timed_out = [request for request in self._requests if not request.outcome]
+        interrupt(self._requests)
         self._settled.set()
 
 
 @contextlib.contextmanager
-def _attending(runs: Sequence[AsyncResult]) -> Iterator[None]:
-    calls = [call for run in runs for call in run.calls]
+def _attending(results: Sequence[AsyncResult]) -> Iterator[None]:
+    requests = [request for result in results for request in result._requests]
     try:
-        for call in calls:
-            call.attended = True
+        for request in requests:
+            request.attended = True
         yield
     finally:
-        for call in calls:
-            call.attended = False
+        for request in requests:
+            request.attended = False
 
 
-def join(runs: Sequence[AsyncResult], timeout: float | None) -> None:
-    """Waits until every run has ended, or one has failed."""
+def join(results: Sequence[AsyncResult], timeout: float | None) -> None:
+    """Waits until every result has ended, or one has failed."""
 
-    def over() -> bool:
-        for run in runs:
-            run.stdin.serve(run.calls)
-        settled = [run for run in runs if run.is_settled()]
-        return len(settled) == len(runs) or any(run.has_failed for run in settled)
+    def is_over() -> bool:
+        for result in results:
+            result._stdin.serve(result._requests)
+        settled = [result for result in results if result._is_settled()]
+        return len(settled) == len(results) or any(result._has_failed for result in settled)
 
-    with _attending(runs):
-        in_time = threads.wait_until(over, math.inf if timeout is None else timeout)
+    with _attending(results):
+        in_time = threads.wait_until(is_over, math.inf if timeout is None else timeout)
     if not in_time:
-        running = failure_text.names(call for run in runs for call in run.calls if not call.outcome)
+        running = failure_text.names(r for result in results for r in result._requests if not r.outcome)
         raise Error(
             f"The wait timed out after {timeout:g} s, with {running} still running.",
             f"Wait again, or stop the work with: %tfcluster interrupt {running}",
         )
-    failed = [run for run in runs if run.has_failed and run.is_settled()]
-    for run in runs:
-        run.joined = run.done
-        run.failure_reported |= run in failed
+    failed = [result for result in results if result._has_failed and result._is_settled()]
+    for result in results:
+        result._joined = result.done
+        result._failure_reported |= result in failed
     if failed:
-        raise TaskError("\n".join(run.report() for run in failed))
+        lines = [line for result in failed for line in result._report()]
+        fixes = [line for line in lines if isinstance(line, failure_text.Fix)]
+        causes = [line for line in lines if not isinstance(line, failure_text.Fix)]
+        raise TaskError("\n".join(causes), "\n".join(fixes), message="\n".join(lines))
 
 
-def interrupt_calls(calls: Sequence[TaskRequest]) -> None:
-    """Returns when all have ended, or the rest count as stuck."""
-    for call in calls:
-        call.interrupt()
-    threads.wait_until(lambda: all(call.outcome for call in calls), INTERRUPT_TIMEOUT)
-    for call in calls:
-        if not call.outcome:
-            call.slot.announce()
+def interrupt(requests: Sequence[TaskRequest]) -> None:
+    """Interrupts the requests. Returns when all have ended, or the rest count as stuck."""
+    for request in requests:
+        request.interrupt()
+    threads.wait_until(lambda: all(request.outcome for request in requests), INTERRUPT_TIMEOUT)
+    for request in requests:
+        if not request.outcome:
+            request.slot.announce()

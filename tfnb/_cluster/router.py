@@ -1,14 +1,12 @@
-"""Answers what running code asks of the notebook, and acts on what one task's failure means for the others."""
-
-from __future__ import annotations
+"""Routes what running code asks of the notebook, and acts on what one task's failure means for the others."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._errors import Error
-from .collectives import Ring
-from .engines import Engines
-from .members import Life, TaskSlot
+from .._launch.tasks import TaskInstance, TaskSlot
+from .collectives import CollectiveCoordinator
+from .ipp import EngineClient
 from .metrics import MetricStore
 from .request import Outcome, Question, TaskRequest
 from .stdin import StdinForwarder
@@ -16,40 +14,47 @@ from .tf1 import SharedVariables
 
 
 class Router:
-    def __init__(self, slots: Mapping[str, TaskSlot], engines: Engines) -> None:
+    """The listener to all requests of one cluster."""
+
+    def __init__(self, slots: Mapping[str, TaskSlot], engines: EngineClient) -> None:
         self.engines = engines
-        self.ring = Ring(slots.values(), engines)
-        self.curves = MetricStore()
+        self.running: dict[TaskInstance, TaskRequest] = {}
+        self.raised: list[TaskInstance] = []  # those with an error to debug; the latest cell's first to fail is last
+        self.collectives = CollectiveCoordinator(slots.values(), engines)
+        self.metrics = MetricStore()
         self.stdin = StdinForwarder()
-        self.raised: list[Life] = []  # those that hold an error to debug; the latest cell's first to fail comes last
-        variables = SharedVariables(slots)
+        variables = SharedVariables(slots, self.running)
         self._answers: dict[str, Callable[..., Any]] = {
-            "moment": variables.moment,
-            "variables": variables.vet,
+            "clock": variables.clock,
+            "variables": variables.check,
             "chief": variables.awaited,
         }
 
     def asked(self, question: Question) -> None:
-        if question.topic in ("strategy", "round"):
-            self.ring.meet(question)
-            return
-        if question.topic == "console":
+        if question.topic == "barrier":
+            self.collectives.enter_barrier(question)
+        elif question.topic == "stdin":
             self.stdin.receive(question)
-            return
-        try:
-            question.answer(self._answers[question.topic](question.call, **question.details))
-        except Error as error:
-            question.refuse(str(error))
+        else:
+            try:
+                question.answer(self._answers[question.topic](question.request, **question.details))
+            except Error as error:
+                question.refuse(error)
 
-    def interrupting(self, call: TaskRequest) -> None:
+    def interrupting(self, request: TaskRequest) -> None:
         # SIGINT alone does not free a task from a collective.
-        self.ring.break_up(call.slot, "was interrupted")
+        self.collectives.abort(request.slot, "was interrupted")
 
-    def ended(self, call: TaskRequest) -> None:
-        if call.failure and call.runs_code:
-            others = [instance for instance in self.raised if instance is not call.instance and not instance.gone]
-            is_cause = not any(peer.failure and peer.outcome for peer in call.peers if peer is not call)
-            self.raised = [*others, call.instance] if is_cause else [call.instance, *others]
-        if call.outcome is not Outcome.DONE and call.runs_code:
-            self.ring.break_up(call.slot, call.loss or "failed")
-        self.ring.review()
+    def is_collective_abort(self, request: TaskRequest) -> bool:
+        if not (failure := request.failure):
+            return False
+        return (failure.is_abort and self.collectives.is_aborted) or bool(failure.own_error and request.missed_barrier)
+
+    def ended(self, request: TaskRequest) -> None:
+        if request.failure and request.runs_code:
+            others = [instance for instance in self.raised if instance is not request.instance and not instance.gone]
+            is_cause = not any(peer.failure and peer.outcome for peer in request.peers if peer is not request)
+            self.raised = [*others, request.instance] if is_cause else [request.instance, *others]
+        if request.outcome is not Outcome.DONE and request.runs_code:
+            self.collectives.abort(request.slot, request.loss or "failed")
+        self.collectives.check_barrier()

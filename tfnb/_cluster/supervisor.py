@@ -1,49 +1,49 @@
-"""The lives of a cluster's processes: start, death, restart and stop."""
+"""Starts, restarts and stops a cluster's tasks, and handles their deaths."""
 
-from __future__ import annotations
-
-import functools
 import threading
-import time
 import warnings
 from collections.abc import Callable, Collection, Sequence
 from concurrent import futures
+from typing import Any
 
 from .._client.client import client
-from .._engine.protocol import EXPOSED
 from .._errors import Error
-from .._launch.local import launcher
-from .._launch.process import Process
-from .._spec.names import abbreviate, task_of
-from .._util import events, threads
-from .._util.text import listing
-from .._watchdog.client import watchdog
-from .members import Life, TaskSlot
+from .._launch.backend import Backend, Process, Status
+from .._launch.group import ProcessGroup
+from .._launch.tasks import TaskInstance, TaskSlot
+from .._spec.names import task_of
+from .._spec.options import ClusterOptions
+from .._spec.shape import Shape
+from .._util import call_logged, events, listing, log, threads
+from .._watchdog.client import KilledByWatchdog, watchdog
+from .engines import Engines, require_starting
+from .executor import Executor
 from .membership import Membership
-from .monitor import watch
-from .plan import Plan
 
-_START_TIMEOUT = 180
-_START_TIMEOUT_PER_TASK = 10
 # A death is shown after the detach, so that local work succeeds from then on; but no later than this.
 _DETACH_TIMEOUT = 0.7
-_RECONNECT_TIMEOUT = 15
+_RECOVERY_TIMEOUT = 15
 
 
 class Supervisor:
-    """`start`, `restart`, `kill` and `stop` block, and belong on a thread that gets no KeyboardInterrupt."""
+    """The owner of a cluster's processes, on any back end.
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.slots = plan.slots
-        self.membership = Membership(self.slots.values(), plan.site)
-        self.stopping = threading.Event()
-        self.on_death: Callable[[TaskSlot, str], None] = lambda slot, exit_reason: None
-        self._site = plan.site
+    `start`, `restart`, `kill` and `stop` block, and belong on a thread that gets no KeyboardInterrupt. `engines`
+    and `executor` are None if the back end's processes are not tfnb's own.
+    """
+
+    def __init__(self, backend: Backend, shape: Shape, options: ClusterOptions) -> None:
+        self.shape, self.options = shape, options
+        self.group = ProcessGroup(backend, options.env, self._on_process_change)
+        self.slots = self.group.slots
+        self.membership = Membership(self.slots.values())
+        self.engines: Engines | None = None
+        self.executor: Executor | None = None
+        self._backend = backend
         self._lock = threading.RLock()
-        self._controller: Process | None = None
-        self._released = False
-        self._recoveries: set[futures.Future[None]] = set()
+        self._is_closed = False
+        self._recoveries: set[futures.Future[Any]] = set()
+        self._unsubscribe = events.subscribe(self._on_event)
 
     def start(self) -> None:
         with self._lock:
@@ -54,25 +54,31 @@ class Supervisor:
                 raise
 
     def _start(self) -> None:
-        events.publish(events.StartProgressed("Loading TensorFlow"))
-        self.plan.allocate(self._raise_if_cancelled)
-        launcher.prepare(self.plan.controller_environment)
+        backend = self._backend
+        log.info("Starting %s %s on %s", self.shape, self.options.flags(), type(backend).__name__)
+        if backend.owns_processes:
+            events.publish(events.Progressed("Loading TensorFlow"))
+        self.group.open()
+        if backend.owns_processes:
+            self.engines = Engines(self.group, self.shape, self.options, self._on_controller_change)
+            self.executor = Executor(self.group, self.engines.client, self.await_recovery)
+            self.engines.prepare()
         opened = threads.in_background("import", client.open)  # beside the fork server's own import
-        watchdog.handlers.update(resumed=self._report_resumed, killed=self._record_sacrifice)
         slots = list(self.slots.values())
         self._launch(slots)
-        events.publish(events.StartProgressed("Connecting the notebook"))
-        self._wait(opened.done)
+        events.publish(events.Progressed("Connecting the notebook"))
+        self.group.wait(opened.done)
         opened.result()
-        addresses = {slot.name: slot.port.address for slot in slots}
-        if not self._site.is_local:
-            client.reach_out(self._site.notebook_host, self._site.peers, addresses.values())
+        addresses = {slot.name: slot.address for slot in slots}
+        if not backend.is_local:
+            client.open_remote_access(backend.notebook_host, backend.peers, addresses.values())
         client.cluster = addresses
         self._attach(slots)
-        threads.spawn("monitor", watch, slots, self.stopping)
-        if exposure := self._site.exposure():
-            events.publish(events.Notice(exposure))
-        if not client.restricted or (not exposure and any(EXPOSED in slot.log.text() for slot in slots)):
+        self.group.monitor(usage=True)
+        if notice := backend.exposure_notice():
+            events.notify(notice)
+        statuses = () if notice else filter(None, (Status.read(slot.status_path) for slot in slots))
+        if not client.restricted or any(status.exposed for status in statuses):
             warnings.warn(
                 "This platform can't keep TensorFlow's ports to this host (that needs Linux 5.7 or later). "
                 "Anyone who reaches them can run code as you: use a firewall, or a network that you trust.",
@@ -82,85 +88,54 @@ class Supervisor:
     def restart(self, slots: Sequence[TaskSlot]) -> None:
         with self._lock:
             self._end([slot.instance for slot in slots], "was restarted")
-            self._raise_if_cancelled()
+            self.group.raise_if_cancelled()
             for slot in slots:
-                slot.instance.fix_hint = ""
-                slot.instance, slot.claimed_until = Life(slot.name, slot.port.address), None
-                slot.announce()
+                _renew(slot)
             try:
                 self._launch(slots)
                 self._attach(slots)
             except BaseException:
-                self._end([slot.instance for slot in slots], "failed to start", revivable=True)
+                self._end([slot.instance for slot in slots], "failed to start", restartable=True)
                 raise
 
     def kill(self, slots: Sequence[TaskSlot]) -> None:
-        self._end([slot.instance for slot in slots], "was killed (SIGKILL)", revivable=True)
+        self._end([slot.instance for slot in slots], "was killed (SIGKILL)", restartable=True)
 
-    def stop(self, exit_reason: str = "was stopped") -> None:
-        if not self.stopping.is_set():
+    def stop(self) -> None:
+        if not self.group.stopping.is_set():
             client.cluster = {}
-        self.stopping.set()
-        self._kill([slot.instance for slot in list(self.slots.values())], exit_reason)  # frees a stuck start
+        self.group.stopping.set()
+        reason = "was stopped" if self._backend.owns_processes else "was detached"
+        self._kill([slot.instance for slot in list(self.slots.values())], reason)  # frees a stuck start
         with self._lock:
-            if self._released:
+            if self._is_closed:
                 return
-            self._released = True
+            self._is_closed = True
             try:
-                self._end([slot.instance for slot in self.slots.values()], exit_reason)
+                self._end([slot.instance for slot in self.slots.values()], reason)
             finally:
                 for slot in self.slots.values():
                     slot.instance.fix_hint = ""
                 client.cluster = {}  # again, in case a start was just setting it
-                client.withdraw()
-                launcher.kill(filter(None, [self._controller]))
-                self.plan.release()
-                launcher.rest()
+                client.close_remote_access()
+                self._unsubscribe()
+                if self.engines:
+                    self.engines.close()
+                self.group.close()
 
     def await_recovery(self) -> None:
         """Lets tfnb finish what it does about a fault, before new work meets the cluster half repaired."""
-        threads.wait_until(lambda: not self._recoveries, _RECONNECT_TIMEOUT)
-        self.membership.catch_up()
+        threads.wait_until(lambda: not self._recoveries, _RECOVERY_TIMEOUT)
+        client.prepare_for_work(live for live in self.membership.live() if not live.process.is_paused())
 
     # Starting
 
     def _launch(self, slots: Sequence[TaskSlot]) -> None:
-        are_ready = self._site.launcher.prepare(self.plan.environment)
-        self._ensure_controller_launched()
-        if not are_ready() and not self._site.is_local:
-            events.publish(events.StartProgressed("Loading TensorFlow on the hosts"))
-        self._wait(are_ready)
-        for slot in slots:
-            self._raise_if_cancelled()
-            self._launch_task(slot)
-        self._connect()
-
-        def keep_waiting(answered: set[str]) -> None:
-            self._check_starting(slots, deadline)
-            if len(answered) != shown[-1]:
-                shown.append(len(answered))
-                events.publish(events.StartProgressed(f"Starting tasks: {len(answered)} of {len(slots)} ready"))
-
-        shown = [-1]
-        deadline = time.monotonic() + _START_TIMEOUT + _START_TIMEOUT_PER_TASK * len(slots)
-        self.plan.engines.greet([slot.instance.engine for slot in slots], keep_waiting)
-
-    def _launch_task(self, slot: TaskSlot) -> None:
-        instance = slot.instance
-        instance.output_start = slot.log.size()
-        instance.catch_up = functools.partial(self._site.catch_up, slot.name)
-        instance.process = self._site.launcher.start(
-            self.plan.task_program(slot), lambda process: self._task_changed(slot, instance, process)
-        )
-
-    def _ensure_controller_launched(self) -> None:
-        self._wait(launcher.prepare(self.plan.controller_environment))
-        if not self._controller or self._controller.exit:
-            self._controller = launcher.start(self.plan.controller_program(), self._controller_changed)
-
-    def _connect(self) -> None:
-        self._wait(lambda: self._check_controller() or self.plan.engines.controller_listens())
-        self.plan.engines.connect()
+        if self.engines:
+            self.engines.launch(slots)
+        else:
+            for slot in slots:
+                self.group.launch(slot)
 
     def _attach(self, slots: Sequence[TaskSlot]) -> None:
         import tensorflow as tf
@@ -171,8 +146,8 @@ class Supervisor:
             self.membership.update()
         except tf.errors.OpError as error:
             raise Error(f"The notebook could not connect to the tasks: {error.message}", "Try again.") from None
-        self._check_starting(slots)
-        self._site.catch_up()
+        require_starting(self.group, slots)
+        self._backend.flush_logs()
         devices = [device.name for device in tf.config.list_logical_devices()]
         for slot in slots:
             slot.devices = [name.rpartition("device:")[2] for name in devices if task_of(name) == slot.name]
@@ -180,135 +155,115 @@ class Supervisor:
             slot.instance.ready = True
             slot.announce()
 
-    def _wait(self, condition: Callable[[], object]) -> None:
-        if not threads.wait_until(lambda: self._raise_if_cancelled() or condition(), _START_TIMEOUT, 0.01):
-            raise Error(f"The start made no progress for {_START_TIMEOUT} s.", "Check the host's load, and try again.")
-
-    def _raise_if_cancelled(self) -> bool:
-        if self.stopping.is_set():
-            raise Error("The cluster was stopped.", "Start one with: %tfcluster start 2 1")
-        return False
-
-    def _check_controller(self) -> bool:
-        if self._controller and self._controller.exit:
-            last_lines = "\n".join(self.plan.controller_log.read_text(errors="replace").splitlines()[-8:])
-            raise Error(f"ipyparallel's controller died ({self._controller.exit}):\n{last_lines}", "Try again.")
-        return False
-
-    def _check_starting(self, slots: Sequence[TaskSlot], deadline: float | None = None) -> None:
-        self._raise_if_cancelled()
-        self._check_controller()
-        for slot in slots:
-            if slot.instance.exit_reason:
-                raise Error(
-                    f"{slot.name} {slot.instance.exit_reason} while it started. Its last output:\n"
-                    + (slot.log.last_lines(slot.instance.output_start) or "    (none)"),
-                    "Check any --env settings, and try again.",
-                )
-        if deadline and time.monotonic() > deadline:
-            late = abbreviate(slot.name for slot in slots)
-            raise Error(f"Not all of {late} came up in time.", "Check the host's load, or start fewer tasks.")
-
     # Ending
 
-    def _kill(self, instances: Collection[Life], exit_reason: str, revivable: bool = False) -> None:
+    def _kill(self, instances: Collection[TaskInstance], reason: str, restartable: bool = False) -> None:
         for instance in instances:
-            seal(instance, exit_reason, revivable)
-        self._site.launcher.kill(instance.process for instance in instances if instance.process)
+            instance.set_exit_reason(reason, _restart_hint(instance.name) if restartable else "")
+        self.group.kill(instances)
 
-    def _end(self, instances: Collection[Life], exit_reason: str, revivable: bool = False) -> None:
-        self._kill(instances, exit_reason, revivable)
+    def _end(self, instances: Collection[TaskInstance], reason: str, restartable: bool = False) -> None:
+        self._kill(instances, reason, restartable)
         try:
             self.membership.update()
         finally:
             for instance in instances:
-                self._bury(instance)
+                self._mark_dead(instance)
 
-    def _bury(self, instance: Life) -> None:
+    def _mark_dead(self, instance: TaskInstance) -> None:
+        log.info("%s %s", instance.name, instance.exit_reason)
         instance.gone = True
-        if call := instance.call:
-            call.lose(instance.exit_reason or "has ended")
-        self.on_death(self.slots[instance.name], instance.exit_reason or "has ended")
+        if self.executor:
+            self.executor.task_ended(instance)
         self.slots[instance.name].announce()
 
-    def _recover(self, work: Callable[[], None]) -> None:
-        future = threads.in_background("recovery", work)
+    # Faults
+
+    def _recover(self, work: Callable[..., None], *args: object) -> None:
+        future = threads.in_background("recovery", lambda: call_logged(work, *args))
         self._recoveries.add(future)
         future.add_done_callback(self._recoveries.discard)
 
-    def _task_changed(self, slot: TaskSlot, instance: Life, process: Process) -> None:
-        if not process.exit:
-            self.membership.note_freezing()
-        elif seal(instance, f"died ({process.exit})", revivable=True) and instance.serving:
-            instance.fix_hint = process.exit.fix_hint or instance.fix_hint
-            self._recover(lambda: self._mourn(slot, instance))
+    def _on_process_change(self, instance: TaskInstance, process: Process) -> None:
+        slot = self.slots[instance.name]
+        if not (exit := process.exit):
+            self.membership.note_pauses()
+        elif instance.set_exit_reason(exit.reason, exit.fix_hint or _restart_hint(slot.name)) and instance.serving:
+            self._recover(self._handle_death, slot, instance)
+            threads.spawn("return", self._reattach_if_back, slot)
 
-    def _mourn(self, slot: TaskSlot, instance: Life) -> None:
-        futures.wait([threads.in_background("detach", self.membership.update)], _DETACH_TIMEOUT)
-        watchdog.await_messages()  # one of them may hold the true cause
+    def _on_event(self, event: events.Event) -> None:
+        if isinstance(event, KilledByWatchdog) and (slot := self.slots.get(event.task)):
+            instance = slot.instance
+            reason = "did not respond, and was killed because nothing else would free the kernel"
+            if instance.set_exit_reason(reason, _restart_hint(slot.name)):
+                self._recover(self._handle_death, slot, instance)
+            instance.exit_reason = reason  # the report of its death may have come first; this is the true cause
+
+    def _handle_death(self, slot: TaskSlot, instance: TaskInstance) -> None:
+        threads.spawn("detach", self.membership.update).join(_DETACH_TIMEOUT)
+        watchdog.drain()  # one of its messages may hold the true cause
         lines = [f"{instance.name} {instance.exit_reason}."]
         if lost := client.variables and client.variables.names_on(instance):
             lines.append(f"Variables lost with it: {listing(lost)}.")
-        if not instance.call:  # else the cell's own error says the rest
+        if not instance.busy:  # else the cell's own error says the rest
             if last_lines := slot.log.last_lines(instance.output_start):
                 lines += ["Its last output:", last_lines]
             lines.append(instance.fix_hint)
         if len(lines) > 1:
-            events.publish(events.Notice("\n".join(lines)))
-        self._bury(instance)
+            events.notify("\n".join(lines))
+        self._mark_dead(instance)
 
-    def _report_resumed(self, name: str) -> None:
-        events.publish(events.Notice(f"{name} was paused, and was resumed so that the interrupt could take effect."))
+    def _reattach_if_back(self, slot: TaskSlot) -> None:
+        """Attaches a lost task again, if its back end sees it return by itself."""
+        lost = slot.instance
+        try:
+            if not self._backend.await_return(slot.name, self.group.stopping):
+                return
+            threads.wait_until(lambda: lost.gone, _RECOVERY_TIMEOUT)
+            with self._lock:
+                self.group.raise_if_cancelled()
+                _renew(slot)
+                self._launch([slot])
+                client.admit(slot.instance)
+                self._attach([slot])
+            events.notify(f"{slot.name} answers again, and the notebook is connected to it.")
+        except Error as error:
+            if self.group.stopping.is_set():
+                return
+            instance = _renew(slot) if slot.instance is lost else slot.instance
+            reason = f"answers again, but can't be used: {error.cause.splitlines()[0].rstrip('.')}"
+            if instance.set_exit_reason(reason, "Connect afresh, with: %tfcluster connect SOURCE --replace"):
+                self.group.kill([instance])
+                self._recover(self._handle_death, slot, instance)
 
-    def _record_sacrifice(self, name: str) -> None:
-        slot = self.slots[name]
-        instance = slot.instance
-        # The report of its death may come first; this is the truer one.
-        first = seal(instance, "", revivable=True)
-        instance.exit_reason = "did not respond, and was killed because nothing else would free the kernel"
-        if first:
-            self._recover(lambda: self._mourn(slot, instance))
-
-    def _controller_changed(self, process: Process) -> None:
-        if process.exit and not self.stopping.is_set():
-            self._recover(lambda: self._replace_controller(process))
+    def _on_controller_change(self, process: Process) -> None:
+        if process.exit and not self.group.stopping.is_set():
+            self._recover(self._replace_controller, process)
 
     def _replace_controller(self, dead: Process) -> None:
-        for slot in self.slots.values():
-            if call := slot.instance.call:
-                call.interrupt()
-                call.lose("lost touch with the notebook, and was interrupted,")
+        assert self.engines and self.executor
+        self.executor.abandon_requests("lost touch with the notebook, and was interrupted,")
         with self._lock:
-            if self.stopping.is_set():
+            if self.group.stopping.is_set():
                 return
-            news = f"ipyparallel's controller died ({dead.exit})"
+            death = f"ipyparallel's controller died ({dead.exit})"
             try:
-                self._ensure_controller_launched()
-                self._connect()
-                self._regain_engines()
-                events.publish(events.Notice(f"{news} and was replaced. Tasks keep their variables and names."))
+                self.membership.resume([slot.instance for slot in self.slots.values()])
+                self.engines.replace_controller(_RECOVERY_TIMEOUT)
+                events.notify(f"{death} and was replaced. Tasks keep their variables and names.")
             except Error as error:
-                if not self.stopping.is_set():
-                    events.publish(events.Notice(f"{news}. {error}"))
-
-    def _regain_engines(self) -> None:
-        deadline = time.monotonic() + _RECONNECT_TIMEOUT
-        instances = [slot.instance for slot in self.slots.values() if not slot.instance.exit_reason]
-        self.membership.resume(instances)
-
-        def keep_waiting(answered: set[str]) -> None:
-            self._raise_if_cancelled()
-            if time.monotonic() > deadline:
-                silent = abbreviate(instance.name for instance in instances if instance.engine not in answered)
-                raise Error(f"{silent} does not answer the new one.", f"Run: %tfcluster restart {silent}")
-
-        self.plan.engines.greet([instance.engine for instance in instances], keep_waiting)
+                if not self.group.stopping.is_set():
+                    events.notify(f"{death}. {error}")
 
 
-def seal(instance: Life, exit_reason: str, revivable: bool) -> bool:
-    """Records how the life ended, unless that is known. Returns whether this was news."""
-    if instance.exit_reason:
-        return False
-    instance.fix_hint = f"Bring it back with: %tfcluster restart {instance.name}" if revivable else ""
-    instance.exit_reason = exit_reason
-    return True
+def _renew(slot: TaskSlot) -> TaskInstance:
+    """Gives the slot a new instance."""
+    slot.instance.fix_hint = ""
+    slot.instance, slot.claimed_until = TaskInstance(slot.name, slot.address), None
+    slot.announce()
+    return slot.instance
+
+
+def _restart_hint(task: str) -> str:
+    return f"Bring it back with: %tfcluster restart {task}"

@@ -1,1 +1,1 @@
-"""What runs inside a task, and the formats that it shares with the notebook."""
+"""What runs inside a task and the controller, and the messages that they exchange with the notebook."""

@@ -1,39 +1,48 @@
-"""The side channel: talk with the notebook while the task's main thread is busy.
+"""The control channel: messages to and from the notebook while the task's main thread is busy.
 
-It rides on the engine's control and iopub sockets, so it has ipyparallel's authentication and opens no port.
+It uses the engine's control and iopub sockets, so it has ipyparallel's authentication and opens no port.
 """
 
-from __future__ import annotations
-
 import contextlib
+import functools
 import queue
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._errors import Error
-
-COMMAND = "tfnb_command"  # from the notebook, on the control socket
-QUESTION = "tfnb_question"  # to the notebook, on iopub; the answer is a command
-
-# These run on the engine's control thread, so they must not block.
-commands: dict[str, Callable[..., Any]] = {"greet": lambda: None}
+from .._util import log
+from .protocol import COMMAND, QUESTION
 
 _kernel: Any = None
-_request: dict[str, Any] | None = None  # the notebook's request that is being served
+_request: dict[str, Any] | None = None  # the message of the request that is being served
+_in_background = False
 _answers: dict[str, queue.SimpleQueue[dict[str, Any]]] = {}
 
 
-def open_on(kernel: Any) -> None:
+def open_on(kernel: Any, commands: Mapping[str, Callable[..., Any]]) -> None:
+    """Serves `commands`. They run on the engine's control thread, so they must not block."""
     global _kernel
     _kernel = kernel
-    kernel.control_handlers[COMMAND] = _obey
-    commands["answer"] = _take_answer
+    kernel.control_handlers[COMMAND] = functools.partial(_run, {"greet": lambda: None, "answer": _answer, **commands})
 
 
-def serving(request: dict[str, Any] | None) -> None:
+def begin_request(message: dict[str, Any], in_background: bool) -> None:
+    global _request, _in_background
+    _request, _in_background = message, in_background
+
+
+def end_request() -> None:
     global _request
-    _request = request
+    _request = None
+
+
+def is_serving() -> bool:
+    return _request is not None
+
+
+def is_in_background() -> bool:
+    return _in_background
 
 
 def tell(kind: str, content: dict[str, Any], buffers: list[bytes] | None = None) -> None:
@@ -42,7 +51,7 @@ def tell(kind: str, content: dict[str, Any], buffers: list[bytes] | None = None)
 
 
 def ask(topic: str, **details: Any) -> Any:
-    """Waits for the notebook's answer. If that is a refusal, raises it as an Error."""
+    """Waits for the notebook's answer. If that is an error, raises it."""
     token, request = secrets.token_hex(8), _request
     answers = _answers[token] = queue.SimpleQueue()
     try:
@@ -51,29 +60,24 @@ def ask(topic: str, **details: Any) -> Any:
         while request and request is _request:
             with contextlib.suppress(queue.Empty):
                 answer = answers.get(timeout=0.1)
-                if answer["refusal"]:
-                    raise Error(answer["refusal"])
+                if answer["error"]:
+                    raise Error(*answer["error"])
                 return answer["value"]
     finally:
         del _answers[token]
     raise Error("This needs the notebook's help, but its task cell has ended.", "Do it in the cell, not in a thread.")
 
 
-def is_serving() -> bool:
-    return _request is not None
-
-
-def _take_answer(token: str, **answer: Any) -> None:
+def _answer(token: str, **answer: Any) -> None:
     if waiting := _answers.get(token):
         waiting.put(answer)
 
 
-def _obey(stream: Any, identities: Any, message: dict[str, Any]) -> None:
-    content, buffers = message["content"], []
+def _run(commands: Mapping[str, Callable[..., Any]], stream: Any, identities: Any, message: dict[str, Any]) -> None:
+    content = message["content"]
     try:
         reply = {"value": commands[content["command"]](**content["arguments"])}
     except Exception as error:
+        log.debug("The command %r raised", content["command"], exc_info=True)
         reply = {"error": f"{type(error).__name__}: {error}"}
-    if isinstance(reply.get("value"), bytes):
-        buffers, reply = [reply["value"]], {}
-    _kernel.session.send(stream, f"{COMMAND}_reply", reply, parent=message, ident=identities, buffers=buffers)
+    _kernel.session.send(stream, f"{COMMAND}_reply", reply, parent=message, ident=identities)

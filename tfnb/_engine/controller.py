@@ -1,25 +1,26 @@
 """The ipyparallel controller of a cluster: one process, which relays between the notebook and the engines."""
 
-from __future__ import annotations
-
 import logging
+from types import SimpleNamespace
 from typing import Any
 
 from ipyparallel.controller.app import IPController
 from traitlets.config import Config
 
-
-class _NoHeartMonitor:
-    def start(self) -> None:
-        pass
+from .._patches.catalogue import ENGINE_REGISTRATION
 
 
 class _Controller(IPController):
+    """A controller for engines that send no heartbeat."""
+
     def init_hub(self) -> None:
         super().init_hub()
         # Engines send no heartbeat, so the hub can't wait for the first one to complete a registration.
-        self.heartmonitor_process = _NoHeartMonitor()
-        self.hub.query_handlers["registration_request"] = self._register
+        self.heartmonitor_process = SimpleNamespace(start=lambda: None)
+        ENGINE_REGISTRATION.apply(
+            'Hub.query_handlers["registration_request"]',
+            lambda: self.hub.query_handlers.update(registration_request=self._register),
+        )
 
     def _register(self, identity: Any, message: dict[str, Any]) -> None:
         self.hub.register_engine(identity, message)

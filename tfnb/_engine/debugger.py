@@ -1,7 +1,5 @@
 """``input()`` and pdb on a task, through the notebook's own input box."""
 
-from __future__ import annotations
-
 import bdb
 import builtins
 import getpass
@@ -12,26 +10,26 @@ from types import FrameType
 from typing import Any
 
 from .._errors import Error
+from .._patches.catalogue import PROMPTS
 from .._util.frames import cell_name, is_users
 from . import control
 
-in_background = False  # of the request that is being served
-
 
 def install() -> None:
-    builtins.input = lambda prompt="": _read_line(str(prompt), secret=False)
-    getpass.getpass = lambda prompt="Password: ", stream=None: _read_line(prompt, secret=True)
-    pdb.set_trace = _set_trace
-    sys.breakpointhook = sys.__breakpointhook__  # which calls pdb.set_trace, unless PYTHONBREAKPOINT says otherwise
+    PROMPTS.replace(builtins, "input", lambda prompt="": _read_line(str(prompt), secret=False))
+    PROMPTS.replace(getpass, "getpass", lambda prompt="Password: ", stream=None: _read_line(prompt, secret=True))
+    PROMPTS.replace(pdb, "set_trace", _set_trace)
+    # Python's own hook calls pdb.set_trace, unless PYTHONBREAKPOINT says otherwise.
+    PROMPTS.replace(sys, "breakpointhook", sys.__breakpointhook__)
 
 
 def _read_line(prompt: str, secret: bool) -> str:
-    if in_background:
+    if control.is_in_background():
         raise Error(
             "Code that runs in the background has nobody to answer input().",
             "Run it in the foreground, or send it the value with %tfpush.",
         )
-    return control.ask("console", prompt=prompt, secret=secret)
+    return control.ask("stdin", prompt=prompt, secret=secret)
 
 
 def _set_trace(*, header: str | None = None, **_: Any) -> None:
@@ -42,7 +40,7 @@ def _set_trace(*, header: str | None = None, **_: Any) -> None:
 
 
 def stop_stepping() -> None:
-    """A breakpoint that was set with `b` would slow, and stop, the engine's own code."""
+    """Ends any tracing: a breakpoint that was set with `b` would slow, and stop, the engine's own code."""
     if isinstance(getattr(sys.gettrace(), "__self__", None), _Debugger):
         sys.settrace(None)
         bdb.Breakpoint.clearBreakpoints()
@@ -70,10 +68,10 @@ class _Console:
 
     def readline(self) -> str:
         text, _, prompt = self._take().rpartition("\n")
-        return control.ask("console", text=text, prompt=prompt, keep_turn=True) + "\n"
+        return control.ask("stdin", text=text, prompt=prompt, keep_turn=True) + "\n"
 
     def leave(self, keep_turn: bool) -> None:
-        control.ask("console", text=self._take().rstrip("\n"), keep_turn=keep_turn)
+        control.ask("stdin", text=self._take().rstrip("\n"), keep_turn=keep_turn)
 
     def _take(self) -> str:
         text, self._unsent = "".join(self._unsent), []
@@ -81,6 +79,8 @@ class _Console:
 
 
 class _Debugger(pdb.Pdb):
+    """pdb, with the notebook's input box for its console."""
+
     def __init__(self) -> None:
         self._console = _Console()
         console: Any = self._console
@@ -104,5 +104,5 @@ class _Debugger(pdb.Pdb):
         self._console.leave(keep_turn=self.quitting or self.stoplineno != -1)  # -1: continue
 
     def _cmdloop(self) -> None:
-        """pdb's own swallows KeyboardInterrupt, and would ask a notebook that has stopped listening."""
+        """Lets KeyboardInterrupt through. pdb's own would go on to ask a notebook that has stopped listening."""
         self.cmdloop()

@@ -1,47 +1,72 @@
-"""A task's entry point: start the TensorFlow server, then serve the notebook as an engine."""
+"""A task's entry point: it starts the TensorFlow server, then serves the notebook as an ipyparallel engine."""
 
-from __future__ import annotations
-
+import json
+import logging
+import os
+import signal
 import sys
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from ipyparallel.engine.app import IPEngine
+from traitlets.config import Config
 
+from .._launch.backend import Status
 from .._net import firewall
+from .._patches.catalogue import SIGNAL_HOOKS
 from .._spec.names import split_name
+from .._spec.options import INTER_OP_THREADS
 from .._tf import errors
-from . import engine, requests, tf1, this_task, thread_counts
-from .collectives import Ring
-from .protocol import EXPOSED, TaskConfig
+from . import collectives, control, debugger, tf1, this_task
+from .protocol import TaskConfig
+from .requests import complete_names, interrupt_request
 
-# A blocked op, such as a dequeue, holds one of these; with one a core, two of them deadlock a laptop's task.
-_INTER_OP_THREADS = 16
+_FEWEST_QUEUES, _TENSORFLOWS_QUEUES = 4, 64
+
+# The kernel decides when a start has taken too long, and can say why.
+_REGISTRATION_TIMEOUT = 3600
 
 
 def run(settings: dict[str, Any]) -> None:
     config = TaskConfig(**settings)
-    thread_counts.fit_to_cores()
+    _fit_queues_to_cores()
     sys.argv[:] = [""]
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     np.random.seed()  # a fork copies NumPy's state; Python's own generator reseeds itself
     _configure_eager_runtime(config)
     spec = tf.train.ClusterSpec(config.servers)
-    trainers = [f"{job}:{index}" for job, addresses in config.ring.items() for index in range(len(addresses))]
+    trainers = [f"{job}:{i}" for job, addresses in config.collective_servers.items() for i in range(len(addresses))]
     task = this_task.ThisTask(config.name, config.is_chief, _start_server(config, spec), spec, trainers)
-    this_task.become(task)
-    requests.begin_ring_round = Ring(config.name, config.ring).begin_round
+    this_task.set_this_task(task)
+    collectives.install(config.name, config.collective_servers, _restrict)
     firewall.limit_silence(
-        [address for jobs in (config.servers, config.ring) for job in jobs.values() for address in job]
+        [address for jobs in (config.servers, config.collective_servers) for job in jobs.values() for address in job]
     )
     tf1.install()
     errors.on_op_error(lambda *_: None)  # for the sake of plain interrupts
-    engine.run(config, {"tf": tf, "task": task})
+    _run_engine(config, {"tf": tf, "task": task})
+
+
+def _fit_queues_to_cores() -> None:
+    """Fits a thread pool to this host. It must run before the process starts a server.
+
+    Each server would start 64 threads that wait for its peers' answers, and a worker has two servers.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    queues = min(max(cores, _FEWEST_QUEUES), _TENSORFLOWS_QUEUES)
+    os.putenv("TF_GRPC_WORKER_CACHE_QUEUES", os.environ.get("TF_GRPC_WORKER_CACHE_QUEUES", str(queues)))
+
+
+def _restrict(address: str) -> bool:
+    if not (restricted := firewall.restrict(address)):
+        print("tfnb: this task's port is open to other hosts")
+    return restricted
 
 
 def _configure_eager_runtime(config: TaskConfig) -> None:
-    tf.config.threading.set_inter_op_parallelism_threads(_INTER_OP_THREADS)
+    tf.config.threading.set_inter_op_parallelism_threads(INTER_OP_THREADS)
     if config.threads:
         tf.config.threading.set_intra_op_parallelism_threads(config.threads)
     if config.cpus > 1:
@@ -53,12 +78,50 @@ def _start_server(config: TaskConfig, spec: Any) -> Any:
     job, index = split_name(config.name)
     settings = tf.compat.v1.ConfigProto(
         device_count={"CPU": config.cpus},
-        inter_op_parallelism_threads=_INTER_OP_THREADS,
+        inter_op_parallelism_threads=INTER_OP_THREADS,
         intra_op_parallelism_threads=config.threads or 0,
     )
     # The port is open from here on, but no request is served before start().
     server = tf.distribute.Server(spec, job_name=job, task_index=index, config=settings, start=False)
-    if not firewall.restrict(config.servers[job][index]):
-        print(EXPOSED)
+    if not _restrict(config.servers[job][index]):
+        Status(exposed=True).write(config.status_path)
     server.start()
     return server
+
+
+class _Engine(IPEngine):
+    """An engine whose output and death the back end reports, and which serves the control channel."""
+
+    def redirect_output(self, iopub_socket: Any) -> None:
+        """Leaves text on descriptors 1 and 2: iopub loses a crash's last words, and misfiles C++ output."""
+        # tqdm looks for this section, and would draw a widget in place of a bar that a pane can show.
+        self.config.pop("IPKernelApp", None)
+
+    def start_heartbeat(self, *_: Any) -> None:
+        """Sends none: the back end reports a death at once, and a heartbeat would take a paused task for dead."""
+
+    def init_signal(self) -> None:
+        signal.signal(signal.SIGINT, interrupt_request)
+        control.open_on(self.kernel, {"names": complete_names, "abort": collectives.abort})
+        debugger.install()
+        for hook in ("pre_handler_hook", "post_handler_hook"):
+            SIGNAL_HOOKS.replace(self.kernel, hook, lambda: None)
+
+
+def _run_engine(config: TaskConfig, namespace: dict[str, Any]) -> None:
+    settings = Config()
+    settings.Session.session = config.engine_id
+    settings.ProfileDir.location = config.profile_dir
+    settings.HistoryManager.enabled = False
+    settings.MagicsManager.lazy_magics = {"tfplacement": "tfnb._magics.placement"}
+    engine = _Engine.instance(
+        config=settings,
+        user_ns=namespace,
+        connection_info_env=json.dumps(config.connection),
+        auto_create=True,
+        enable_nanny=False,
+        timeout=_REGISTRATION_TIMEOUT,
+        log_level=logging.ERROR,
+    )
+    engine.initialize([])
+    engine.start()

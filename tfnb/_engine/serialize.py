@@ -1,6 +1,4 @@
-"""Values on their way between the notebook and a task."""
-
-from __future__ import annotations
+"""Pickles values for the way between the notebook and a task."""
 
 import io
 import linecache
@@ -21,16 +19,18 @@ _MOST_BUFFERS = 48  # ipyparallel sends a list's items separately only below 64 
 
 
 class _Pickler(cloudpickle.Pickler):
+    """A pickler that also takes traced tf.functions, and collects the source of every function."""
+
     def __init__(self, file: io.BytesIO, namespace: dict[str, Any] | None, **options: Any) -> None:
         super().__init__(file, protocol=5, **options)
         self.sources: dict[str, list[str]] = {}
-        self._stand_in: dict[str, Any] = {}
+        self._globals: dict[str, Any] = {}
         if namespace is not None:
             # cloudpickle gives functions this dict for globals, and persistent_id swaps in the receiver's.
-            self.globals_ref[id(namespace)] = self._stand_in
+            self.globals_ref[id(namespace)] = self._globals
 
     def persistent_id(self, value: object) -> str | None:
-        return _NAMESPACE if value is self._stand_in else None
+        return _NAMESPACE if value is self._globals else None
 
     def reducer_override(self, value: Any) -> Any:
         if "tensorflow" in sys.modules:
@@ -47,7 +47,7 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def pack(value: Any, namespace: dict[str, Any] | None = None) -> Serialized:
-    """Functions whose globals are `namespace` get the namespace given to `unpack` in its place."""
+    """Pickles a value. Functions whose globals are `namespace` get the one given to `unpack` in its place."""
     buffers: list[memoryview] = []
 
     def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -68,6 +68,8 @@ def unpack(serialized: Serialized, namespace: dict[str, Any] | None = None) -> A
         remember_source(filename, lines)
 
     class Unpickler(pickle.Unpickler):
+        """An unpickler that gives functions the receiver's globals."""
+
         def persistent_load(self, _: Any) -> Any:
             return namespace
 

@@ -1,47 +1,61 @@
 """``%load_ext tfnb``."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from .._launch import environment
-from .._launch.local import launcher
-from .._util import settings
+from .._launch.local import fork_servers
+from .._patches.catalogue import STDERR_FILTER, TRACEBACKS
+from .._util import logfilter, settings
+from .._util.logger import apply_log_setting
 
 _undo: list[Callable[[], object]] = []
 
 
 def load(shell: Any) -> None:
-    # First of all: the fork server's import overlaps the notebook's own only if it has a head start.
+    apply_log_setting()
+    # Before the other imports: the fork server's import overlaps the notebook's own only if it has a head start.
     if settings.keep_warm():
-        launcher.warm(environment.for_tasks({}))
+        fork_servers.warm()
 
+    from .._bench.measure import Rates
     from .._client.client import client
-    from .._magics.bench import BenchMagics
-    from .._magics.cluster import ClusterMagics
-    from .._magics.device import DeviceMagics
-    from .._magics.placement import PlacementMagics
-    from .._magics.profile import ProfileMagics
-    from .._magics.scripts import ProgramMagics
-    from .._magics.tasks import TaskMagics
-    from . import completion, stderr_filter, tracebacks
+    from .._magics import cluster, device, measure, placement, scripts, tasks
+    from .._magics.base import Magic
+    from .._profile.result import Profile
+    from .._views.profile import show_profile
+    from .._views.rates import show_rates
+    from . import completion, tracebacks
     from .hooks import CellHooks
 
     unload()
     client.prepare()
-    shell.register_magics(ClusterMagics, DeviceMagics, ProgramMagics, TaskMagics)
-    shell.register_magics(PlacementMagics, ProfileMagics, BenchMagics)
+    modules = (cluster, device, measure, placement, scripts, tasks)
+    magics = [value for module in modules for value in vars(module).values() if isinstance(value, Magic)]
+    for magic in magics:
+        magic.register(shell)
+    placement.load_ipython_extension(shell)
+    # Results are plain data that know nothing of views, so IPython is told how to show them.
+    shell.display_formatter.ipython_display_formatter.for_type(Profile, show_profile)
+    shell.display_formatter.ipython_display_formatter.for_type(Rates, show_rates)
     hooks = CellHooks()
     for event, callback in (("pre_run_cell", hooks.before_cell), ("post_run_cell", hooks.after_cell)):
         shell.events.register(event, callback)
         _undo.append(partial(shell.events.unregister, event, callback))
-    _undo.extend([hooks.after_cell, hooks.unsubscribe, tracebacks.install(shell), completion.install(shell)])
-    _undo.append(stderr_filter.install())
+    TRACEBACKS.wrap(shell, "showtraceback", tracebacks.show_tidied)
+    if hasattr(type(sys.stderr), "_flush_buffers"):
+        STDERR_FILTER.wrap(sys.stderr, "_flush_buffers", _without_log_noise)
+    _undo.extend([hooks.after_cell, hooks.unsubscribe, TRACEBACKS.undo, STDERR_FILTER.undo])
+    _undo.append(completion.install(shell, [magic.command for magic in magics]))
     hooks.before_cell()  # the rest of this cell may already use a cluster
 
 
 def unload() -> None:
     while _undo:
         _undo.pop()()
+
+
+def _without_log_noise(flush_buffers: Any) -> Iterator[tuple[Any, str]]:
+    for cell, text in flush_buffers():
+        yield cell, logfilter.set_aside_noise(text)

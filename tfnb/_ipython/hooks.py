@@ -1,20 +1,18 @@
 """What tfnb does around every cell, with or without a magic."""
 
-from __future__ import annotations
-
 import contextvars
 import sys
 import threading
 
 from .._cluster import api
-from .._cluster.members import TaskSlot
+from .._launch.tasks import TaskSlot
 from .._util import events
 from .._views.output import AmbientView
 from .._watchdog.client import watchdog
 
 
 class CellHooks:
-    """Shows task output, and notices, in the cell that is running. Between cells, notices wait for the next."""
+    """The callbacks that show task output, and notices, in the running cell. Between cells, notices wait."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -37,7 +35,7 @@ class CellHooks:
             ambient, self._ambient, self._cell = self._ambient, None, None
         if ambient:
             if cluster := api.running_cluster():
-                cluster._plan.site.catch_up()
+                cluster._group.backend.flush_logs()
             ambient.finish()
 
     def _listen(self, event: events.Event) -> None:
@@ -57,5 +55,5 @@ class CellHooks:
 
 
 def _slots() -> list[TaskSlot]:
-    # Also those of a cluster that this very cell has stopped.
-    return list(api._latest._supervisor.slots.values()) if api._latest else []
+    cluster = api.latest_cluster()  # also one that this very cell has stopped
+    return list(cluster._group.slots.values()) if cluster else []

@@ -1,46 +1,36 @@
 """Keeps tfnb's own frames out of the tracebacks of users' errors and interrupts, and adds a hint to some."""
 
-from __future__ import annotations
-
 import sys
-from collections.abc import Callable
-from pathlib import Path
 from traceback import extract_tb, walk_tb
 from types import TracebackType
 from typing import Any
 
 from .._util import cells
+from .._util.frames import PACKAGE_FOLDER
 from .._util.hints import keras_hint_for
 
-_PACKAGE = f"{Path(__file__).parent.parent}/"
-_INTERCEPTORS = (f"{_PACKAGE}_tf/", f"{_PACKAGE}_client/")
+_INTERCEPTORS = tuple(f"{PACKAGE_FOLDER}{part}/" for part in ("_tf", "_client", "_patches"))
 
 
-def install(shell: Any) -> Callable[[], None]:
-    """Returns the way to undo it."""
-    original = shell.showtraceback
-
-    def showtraceback(exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
-        kind, error, traceback = exc_tuple or sys.exc_info()
-        if error is not None and traceback is not None:
-            if (hint := keras_hint_for(error)) and not getattr(error, "__notes__", None):
-                error.add_note(f"tfnb: {hint}")
-            tidied = _tidied(error, traceback)
-            if isinstance(error, KeyboardInterrupt) and _ends_at_a_cell_magic(tidied):
-                # Its one frame would show the whole cell, as a string on one line.
-                vars(error)["_render_traceback_"] = lambda: ["\x1b[31mKeyboardInterrupt\x1b[0m"]
-            if tidied is not traceback:
-                exc_tuple = kind, error.with_traceback(tidied), tidied
-                # A syntax error in a magic's body has no frames to show.
-                kwargs["running_compiled_code"] = tidied.tb_next is not None
-        original(exc_tuple, *args, **kwargs)
-
-    shell.showtraceback = showtraceback
-    return lambda: setattr(shell, "showtraceback", original)
+def show_tidied(showtraceback: Any, exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
+    """Calls the shell's own `showtraceback` with a tidied traceback."""
+    kind, error, traceback = exc_tuple or sys.exc_info()
+    if error is not None and traceback is not None:
+        if (hint := keras_hint_for(error)) and not getattr(error, "__notes__", None):
+            error.add_note(f"tfnb: {hint}")
+        tidied = _tidied(error, traceback)
+        if isinstance(error, KeyboardInterrupt) and _ends_at_a_cell_magic(tidied):
+            # Its one frame would show the whole cell, as a string on one line.
+            vars(error)["_render_traceback_"] = lambda: ["\x1b[31mKeyboardInterrupt\x1b[0m"]
+        if tidied is not traceback:
+            exc_tuple = kind, error.with_traceback(tidied), tidied
+            # A syntax error in a magic's body has no frames to show.
+            kwargs["running_compiled_code"] = tidied.tb_next is not None
+    showtraceback(exc_tuple, *args, **kwargs)
 
 
 def _tidied(error: BaseException, traceback: TracebackType) -> TracebackType:
-    """IPython skips the first frame, which is its own; in a magic's body, ours takes that place."""
+    """The traceback without tfnb's frames. IPython skips the first; in a magic's body, one of tfnb's is that."""
     steps: list[TracebackType] = []
     step: TracebackType | None = traceback
     while step:
@@ -50,10 +40,12 @@ def _tidied(error: BaseException, traceback: TracebackType) -> TracebackType:
         if not any(step.tb_frame.f_code.co_name == "<module>" for step in steps):
             steps = steps[:1]
     elif isinstance(error, KeyboardInterrupt):
-        _hide_cut_connection(error)
-        ours = [i for i, step in enumerate(steps) if i and _is_in(step, _PACKAGE)]
+        # TensorFlow's error about the connection that tfnb broke, in order to free a blocked op, is hidden.
+        if type(error.__context__).__module__.startswith(("tensorflow.", "tfnb.")):
+            error.__suppress_context__ = True
+        ours = [i for i, step in enumerate(steps) if i and _is_in(step, PACKAGE_FOLDER)]
         steps = steps[: ours[0]] if ours else steps
-        # Those say nothing of what was awaited, and IPython takes up to a second to parse their huge files.
+        # TensorFlow's frames say nothing of what was awaited, and IPython takes up to a second to parse them.
         while len(steps) > 2 and steps[-1].tb_frame.f_globals.get("__name__", "").startswith("tensorflow."):
             steps.pop()
     steps = steps[:1] + [step for step in steps[1:] if not _is_in(step, _INTERCEPTORS)]
@@ -73,9 +65,3 @@ def _ends_at_a_cell_magic(traceback: TracebackType) -> bool:
 
 def _is_in(step: TracebackType, folders: str | tuple[str, ...]) -> bool:
     return step.tb_frame.f_code.co_filename.startswith(folders)
-
-
-def _hide_cut_connection(interrupt: BaseException) -> None:
-    """A blocked op is freed by breaking its connection, and TensorFlow's error about that is no news."""
-    if type(interrupt.__context__).__module__.startswith(("tensorflow.", "tfnb.")):
-        interrupt.__suppress_context__ = True

@@ -1,1 +1,1 @@
-"""Starting and ending the processes of a cluster."""
+"""Processes: a `ProcessGroup` holds tasks' ports, logs and scratch folder, and a `Backend` starts them somewhere."""

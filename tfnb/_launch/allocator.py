@@ -4,8 +4,6 @@ gRPC receives a tensor into thousands of fresh buffers. glibc returns them to th
 the next one pays a page fault for every 4 kB, which can take longer than the transfer itself.
 """
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os
@@ -17,8 +15,6 @@ import psutil
 from .._util import settings, threads
 
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8  # from malloc.h
-# The controller copies each pushed or pulled value several times. Scripts run as they would anywhere.
-_TUNED_PROGRAMS = ("tfnb._engine.main", "tfnb._engine.controller")
 _NEVER = -1
 _THREAD_HEAP_BYTES = 64 << 20
 _PERIOD = 2.0
@@ -26,9 +22,9 @@ _IDLE_SHARE = 0.05  # of one core
 _SCARCE_SHARE = 0.1  # of the host's memory
 
 
-def tune_program(module: str) -> None:
-    """Call it before the process has a second thread, whose arena half of all later threads would share."""
-    if module in _TUNED_PROGRAMS and settings.allocator() != "off" and _is_stock_glibc():
+def tune_program() -> None:
+    """Tunes a task or the controller. Call it before a second thread starts, whose arena later threads would share."""
+    if settings.allocator() != "off" and _is_stock_glibc():
         # Else oneDNN's builds keep large tensors in a pool of their own, which never shrinks.
         os.putenv("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", os.environ.get("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1"))
         # With more arenas, each keeps its own peak, and none but the first holds a block of over 64 MB.
@@ -36,14 +32,14 @@ def tune_program(module: str) -> None:
 
 
 def tune_notebook() -> None:
-    """Does nothing unless the user asked for it."""
+    """Tunes the notebook's own process, if the user asked for that."""
     if settings.allocator() == "all" and _is_stock_glibc():
         # The threads here have their arenas already. This much padding keeps their empty heaps from being unmapped.
         _keep_freed_memory((_TOP_PAD, _THREAD_HEAP_BYTES))
 
 
 def _is_stock_glibc() -> bool:
-    """False also where the user has chosen an allocator, or tuned this one."""
+    """Whether the allocator is glibc's, and the user has not tuned it."""
     tuned = any(name.startswith("MALLOC_") for name in os.environ)
     chosen = "malloc" in os.environ.get("LD_PRELOAD", "") + os.environ.get("GLIBC_TUNABLES", "")
     return not tuned and not chosen and platform.libc_ver()[0] == "glibc"

@@ -1,93 +1,197 @@
-"""Where the tasks of a cluster or a run live. The base class is this host."""
+"""The back-end interface: `Backend` starts a `Program` somewhere, and returns a `Process`."""
 
-from __future__ import annotations
-
+import abc
+import contextlib
+import json
 import os
+import signal
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Self
 
 from .._net import sockets
-from .._watchdog.client import watchdog
-from . import environment, gpus, local
-from .process import Launcher, Process
+from .._stacks.collect import StackSource
+from .._util import group_by
+from . import capacity, environment, gpus
 
 
-class Reservation(Protocol):
+@dataclass(frozen=True)
+class Program:
+    """All that a back end needs to start one process."""
+
+    module: str  # its run(settings) is the entry point
+    settings: dict[str, Any]
+    environment: dict[str, str]
+    cwd: str
+    log: str  # the file that gets stdout and stderr
+    scratch: str
+    task: str | None = None
+    address: str | None = None  # only for a task that the kernel is attached to, and may be kept waiting by
+    status: str | None = None  # the file in the scratch folder for its Status
+    tune_allocator: bool = False
+
+
+@dataclass(frozen=True)
+class Status:
+    """What a running process says of itself, in a small file that the kernel reads."""
+
+    joined: bool = False  # it waits in server.join(), which never returns
+    exposed: bool = False  # its port could not be closed to other hosts
+    code: int = 0  # its code has ended with this exit status
+    error: str = ""  # the traceback
+    time: float = field(default_factory=time.time)  # the one clock that hosts share
+
+    def write(self, path: str | Path) -> None:
+        with contextlib.suppress(OSError):
+            Path(path).write_text(json.dumps(asdict(self)))
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        try:
+            return cls(**json.loads(path.read_text()))
+        except (OSError, ValueError):  # none yet, or half written
+            return None
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a process ended."""
+
+    code: int | None  # negative for a signal; None if nobody was left to collect it
+    cause: str = ""  # why, if its host was lost
+    fix_hint: str = ""  # if a restart won't do
+    is_certain: bool = True  # False if all that is known is that it no longer answers
+
     @property
-    def address(self) -> str: ...
+    def reason(self) -> str:
+        """What follows the task's name in a sentence."""
+        return f"died ({self})" if self.is_certain else self.cause
 
-    def release(self) -> None: ...
+    def __str__(self) -> str:
+        if self.code is None:
+            return self.cause or "exit status unknown"
+        if self.code >= 0:
+            return f"exit code {self.code}"
+        return {known.value: known.name for known in signal.Signals}.get(-self.code, f"signal {-self.code}")
 
 
-class Site:
+@dataclass(frozen=True)
+class Usage:
+    """A process's use of CPU and of private memory."""
+
+    cpu_percent: float
+    memory_bytes: int
+
+
+class Process(StackSource):
+    """A task's process. The base class is one that is not started, or is out of reach: it does and reports nothing."""
+
+    pid = 0
+    exit: Exit | None = None
+
+    def signal(self, number: int) -> None:
+        """Signals the process and its children, as a terminal would."""
+
+    def usage(self) -> Usage | None:
+        return None
+
+    def resume_later(self, seconds: float | None) -> None:
+        """Ends the process's pause after `seconds`, even if the kernel is stuck; None calls that off."""
+
+    def flush_log(self) -> None:
+        """Returns once the log has all that the process wrote before the call."""
+
+
+class Backend(abc.ABC):
+    """Where tasks run: on this host, on other hosts, or as servers that something else started.
+
+    Where a method has a body, that is right for this host.
+    """
+
     is_local = True
+    # Whether tfnb starts the processes. Only then do they have engines, logs and stacks, and take signals.
+    owns_processes = True
     # The notebook's address as the tasks know it, and the addresses that they call from.
     notebook_host = sockets.LOOPBACK
     peers: Collection[str] = ()
 
-    def __init__(self, tasks: Sequence[str], launcher: Launcher = local.launcher) -> None:
+    def __init__(self, tasks: Sequence[str]) -> None:
         self.tasks = tasks
-        self.launcher = launcher
 
-    def open(self, raise_if_cancelled: Callable[[], object]) -> None:
-        """Gets the hosts. `check_wanted` is called during this and any later wait, and raises to end it."""
+    def open(self, raise_if_cancelled: Callable[[], object]) -> None:  # noqa: B027
+        """Gets the hosts. `raise_if_cancelled` is called during this and any later wait."""
 
-    def close(self) -> None:
-        """Gives the hosts back."""
+    def close(self) -> None:  # noqa: B027
+        """Gives back the ports, the fork servers and the hosts."""
 
-    def beside(self, tasks: Sequence[str], *, fresh: bool = False) -> Site:
-        """The same hosts, for work beside the cluster. With `fresh`, each process is a new Python."""
-        return Site(tasks, local.launcher.beside(fresh=fresh))
+    @abc.abstractmethod
+    def lease(self, tasks: Sequence[str], *, fresh: bool = False) -> "Backend":
+        """A back end on the same hosts, for work beside the cluster. With `fresh`, each process is a new Python."""
+
+    @abc.abstractmethod
+    def reserve(self, task: str) -> str:
+        """An address for a server of the task, which stays free for it until `close`."""
+
+    def prepare(self, variables: dict[str, str]) -> Callable[[], bool]:
+        """Begins whatever is slow. The result tells whether `start` would now be quick, or raises."""
+        return lambda: True
+
+    @abc.abstractmethod
+    def start(self, program: Program, on_change: Callable[[Process], None]) -> Process:
+        """Starts a process. `on_change` is called, on another thread, when it exits, is paused or resumes."""
+
+    @abc.abstractmethod
+    def kill(self, launched: Iterable[Process]) -> None:
+        """Kills those of the processes that `start` returned. Returns once they and their children are gone."""
+
+    def await_return(self, task: str, stopping: threading.Event) -> bool:
+        """Waits until a lost task is back by itself. False if that can't happen; an Error if it can't be used."""
+        return False
 
     def host_of(self, task: str) -> str:
         return "localhost"
 
-    def reserve(self, task: str) -> Reservation:
-        return sockets.Port()
+    def resolve(self, task: str) -> tuple[str, ...]:
+        """The task's address in numbers, if it has a host's name."""
+        return ()
 
     def environment(self, extra: Mapping[str, str]) -> dict[str, str]:
-        """What the launcher takes as the environment of a task with these extra variables."""
+        """What `start` takes as the environment of a task with these extra variables."""
         return environment.for_tasks(extra)
 
     def search_path(self) -> tuple[str, ...]:
         """The part of the notebook's ``sys.path`` that its tasks follow."""
         return tuple(map(str, sys.path))
 
-    def deliver(self, script: Path) -> dict[str, Path]:
-        """By task, the path at which it finds the script."""
+    def upload(self, script: Path) -> dict[str, Path]:
+        """Makes a script available. Returns the path at which each task finds it."""
         return dict.fromkeys(self.tasks, script)
 
-    def free_memory(self, host: str) -> int | None:
-        """None for this host, which the caller can ask itself."""
+    def flush_logs(self) -> None:  # noqa: B027
+        """Returns once every task's log has what was written before the call."""
+
+    def exposure_notice(self) -> str | None:
+        """What the user must know of who can reach the tasks."""
         return None
 
-    def tasks_by_host(self) -> dict[str, list[str]]:
-        hosts = dict.fromkeys(map(self.host_of, self.tasks))
-        return {host: [task for task in self.tasks if self.host_of(task) == host] for host in hosts}
+    def require_memory(self, replaced_tasks: int = 0) -> None:
+        for host, tasks in group_by(self.tasks, self.host_of).items():
+            capacity.require(len(tasks), replaced_tasks, self._free_memory(host), "" if self.is_local else host)
 
     def gpu_variables(self, each: int | None, extra: Mapping[str, str]) -> dict[str, dict[str, str]]:
-        """By task, what gives it its GPUs."""
+        """By task, the variables that give it its GPUs."""
         variables: dict[str, dict[str, str]] = {}
-        for host, tasks in self.tasks_by_host().items():
+        for host, tasks in group_by(self.tasks, self.host_of).items():
             devices = gpus.listed_in(extra[gpus.VISIBLE]) if gpus.VISIBLE in extra else self._gpus_on(host)
             variables |= gpus.assign(host, tasks, devices, each)
         return variables
 
+    def _free_memory(self, host: str) -> int:
+        return capacity.available_memory()
+
     def _gpus_on(self, host: str) -> list[str]:
         return gpus.available(os.environ.get(gpus.VISIBLE))
-
-    def resume_later(self, process: Process, seconds: float | None) -> None:
-        """Ends the process's pause after `seconds`, even if the kernel is stuck; None calls that off."""
-        watchdog.resume_later(process.pid, seconds)
-
-    def pause_is_over(self, process: Process) -> bool:
-        return watchdog.pause_is_over(process.pid)
-
-    def catch_up(self, task: str | None = None) -> None:
-        """Returns once the task's log, or everyone's, has what was written before the call."""
-
-    def exposure(self) -> str | None:
-        """What the user must know of who can reach the tasks."""
-        return None

@@ -1,7 +1,5 @@
 """Whether a cluster fits in memory."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,9 +7,7 @@ from pathlib import Path
 import psutil
 
 from .._errors import Error
-from .._util import settings
-from .._util.text import plural
-from .backend import Site
+from .._util import plural, settings
 
 # Private memory of an idle task, rounded up; a forked one shares most of TensorFlow with its parent.
 _FORKED_TASK = 120e6
@@ -24,15 +20,10 @@ _CGROUP_FILES = {
 }
 
 
-def require_memory(site: Site, replaced_tasks: int = 0) -> None:
+def require(tasks: int, replaced_tasks: int, free: int, host: str) -> None:
+    """Raises unless the tasks fit in the `free` bytes and what the replaced ones hold. `host` is empty for this one."""
     each = _FORKED_TASK if settings.fork_tasks() else _SPAWNED_TASK
-    for host, tasks in site.tasks_by_host().items():
-        free = site.free_memory(host)
-        available = (available_memory() if free is None else free) + replaced_tasks * each
-        _require(len(tasks), each, available, "" if site.is_local else f" on {host}")
-
-
-def _require(tasks: int, each: float, available: float, where: str) -> None:
+    available, where = free + replaced_tasks * each, host and f" on {host}"
     if tasks * each > available:
         fit = int(available // each)
         raise Error(

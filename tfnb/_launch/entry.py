@@ -1,20 +1,19 @@
 """The first steps of a launched process, forked or spawned."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import os
 import sys
 import tempfile
 
-from .._stacks.channel import StackChannel
+from .._stacks.collect import StackChannel
+from .._util import processes
 from . import allocator
-from .process import Program
+from .backend import Program
 
 
 class OrderlyExit(SystemExit):
-    """Ends a forked process as Python ends any other: threads are joined, and atexit and destructors run."""
+    """An exit of a forked process in Python's usual way: threads are joined, and atexit and destructors run."""
 
 
 def main() -> None:
@@ -22,14 +21,13 @@ def main() -> None:
 
 
 def run(program: Program) -> None:
-    nothing = os.open(os.devnull, os.O_RDONLY)
-    os.dup2(nothing, 0)
-    os.close(nothing)
+    processes.empty_stdin()
     os.environ.clear()
     os.environ.update(program.environment)
     tempfile.tempdir = None  # it was cached before TMPDIR changed
     os.chdir(program.cwd)
-    allocator.tune_program(program.module)
+    if program.tune_allocator:
+        allocator.tune_program()
     if program.task:
         StackChannel(program.scratch, os.getpid()).open()
     importlib.import_module(program.module).run(program.settings)

@@ -1,7 +1,5 @@
 """The environment of tasks, and the part of it that must be in place before TensorFlow is imported."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 
@@ -35,5 +33,5 @@ def is_read_at_import(name: str) -> bool:
 
 
 def read_at_import(environment: Mapping[str, str]) -> dict[str, str]:
-    """Tasks that differ in these can't be forked from one process."""
+    """The variables that TensorFlow's import reads. Tasks that differ in them can't be forked from one process."""
     return {name: value for name, value in environment.items() if is_read_at_import(name)}

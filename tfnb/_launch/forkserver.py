@@ -1,10 +1,8 @@
 """The parent of every local task. It imports TensorFlow once and forks, or starts a fresh Python for each.
 
-Its arguments are the kernel's process id, a socket to the kernel, and ``fork`` or ``spawn``. It must run no
-op and query no device: TensorFlow's thread pools, and CUDA, don't survive a fork.
+Its argument is ``fork`` or ``spawn``. It must run no op and query no device: TensorFlow's thread pools, and CUDA,
+don't survive a fork.
 """
-
-from __future__ import annotations
 
 import contextlib
 import ctypes
@@ -13,30 +11,30 @@ import importlib
 import json
 import os
 import select
-import shutil
 import signal
-import socket
 import sys
 import tempfile
 import traceback
 from dataclasses import asdict
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import psutil
 
 from .._util import processes, threads
+from .._util.child import Parent
 from . import entry
-from .process import Program
+from .backend import Program
 
-_PRELOADED = ("tfnb._engine.main", "tfnb._engine.controller")
-# An engine imports these while it starts, or at its first request. Their names differ between releases.
-_PRELOADED_IF_PRESENT = ("ipykernel.debugger", "IPython.extensions.storemagic", "tfnb._tf.functions")
+# By name, because only the fork server may import these here.
+_PRELOADED = ("tfnb._engine.main", "tfnb._engine.controller", "tfnb._tf.functions")
+# An engine imports these while it starts. Their names differ between releases.
+_PRELOADED_IF_PRESENT = ("ipykernel.debugger", "IPython.extensions.storemagic")
 _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main() -> None:
-    kernel, descriptor, method = sys.argv[1:]
-    if method == "fork":
+    kernel = Parent()
+    if fork := kernel.args == ["fork"]:
         os.environ.setdefault("PYDEVD_DISABLE_FILE_VALIDATION", "1")  # as an engine does, but before the import
         gc.disable()  # the imports make 400,000 objects and next to no garbage
         for module in _PRELOADED:
@@ -46,13 +44,14 @@ def main() -> None:
                 importlib.import_module(module)
         gc.freeze()  # else each task's first collection would copy every shared page
         gc.enable()
-    _ForkServer(int(kernel), socket.socket(fileno=int(descriptor)), method == "fork").run()
+    _ForkServer(kernel, fork).run()
 
 
 class _ForkServer:
-    def __init__(self, kernel: int, connection: socket.socket, preloaded: bool) -> None:
+    """The loop that starts processes on request, and reports each one's exit, pause and resumption."""
+
+    def __init__(self, kernel: Parent, preloaded: bool) -> None:
         self._kernel = kernel
-        self._connection = connection
         self._preloaded = preloaded
         self._children: dict[int, Program] = {}
         self._wake_up = os.pipe()
@@ -62,39 +61,35 @@ class _ForkServer:
         os.set_blocking(self._wake_up[1], False)
         signal.set_wakeup_fd(self._wake_up[1], warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        requests = processes.LineReader(self._connection.fileno())
-        self._send(ready=True)
-        while os.getppid() == self._kernel and not requests.ended:
-            readable = select.select([requests.fileno(), self._wake_up[0]], [], [], 1)[0]
-            if self._wake_up[0] in readable:
+        self._kernel.send(ready=True)
+        while self._kernel.is_alive:
+            if self._wake_up[0] in select.select([self._kernel.reader.fileno(), self._wake_up[0]], [], [], 1)[0]:
                 os.read(self._wake_up[0], 4096)
-            for request in requests.read() if requests.fileno() in readable else ():
+            for request in self._kernel.receive():
                 self._start(Program(**request))
             self._report_children()
-        self._wind_up()
-
-    def _send(self, **message: Any) -> None:
-        with contextlib.suppress(ConnectionError):
-            self._connection.sendall(processes.encode_line(message))
+        # The watchdog does this too; either may have been killed along with the kernel.
+        processes.clean_up(psutil.Process().children(), {program.scratch for program in self._children.values()})
+        os._exit(0)
 
     def _start(self, program: Program) -> None:
         try:
             pid = os.fork()
         except OSError as error:
-            self._send(refused=str(error))
+            self._kernel.send(refused=str(error))
             return
         if pid == 0:
-            self._become(program)
+            self._run_child(program)
         self._children[pid] = program
-        self._send(started=pid)
+        self._kernel.send(started=pid)
 
-    def _become(self, program: Program) -> NoReturn:
+    def _run_child(self, program: Program) -> NoReturn:
         try:
             os.setsid()
             _adopt_orphans()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            self._connection.close()
+            self._kernel.close()
             for descriptor in self._wake_up:
                 os.close(descriptor)
             log = os.open(program.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -120,29 +115,21 @@ class _ForkServer:
             if pid not in self._children:
                 continue
             if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
-                self._send(changed=pid)
+                self._kernel.send(changed=pid)
             else:
                 del self._children[pid]
                 processes.signal_group(pid, signal.SIGKILL)  # the children that it leaves
                 threads.wait_until(lambda: not self._end_orphans(), timeout=5)
-                self._send(changed=pid, code=os.waitstatus_to_exitcode(status))
+                self._kernel.send(changed=pid, code=os.waitstatus_to_exitcode(status))
 
     def _end_orphans(self) -> bool:
-        """A task keeps its own orphans while it lives, so any here are a dead one's. Returns whether there were any."""
+        """Kills the orphans of dead tasks; a live task adopts its own. Returns whether there were any."""
         orphans = [child for child in psutil.Process().children() if child.pid not in self._children]
         if orphans:
             processes.kill_trees(orphans)
         for orphan in orphans:
             os.waitpid(orphan.pid, os.WNOHANG)
         return bool(orphans)
-
-    def _wind_up(self) -> None:
-        """The guardian does this too; either may have been killed along with the kernel."""
-        killed = processes.kill_trees(psutil.Process().children())
-        threads.wait_until(lambda: not any(map(processes.is_alive, killed)), timeout=5)
-        for scratch in {program.scratch for program in self._children.values()}:
-            shutil.rmtree(scratch, ignore_errors=True)
-        os._exit(0)
 
 
 def _adopt_orphans() -> None:

@@ -1,7 +1,5 @@
 """Which GPUs each task sees. Nothing here loads CUDA, which would not survive a fork."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import shutil
@@ -10,14 +8,14 @@ from collections.abc import Sequence
 
 from .._errors import Error
 from .._spec.names import split_name
-from .._util.text import plural
+from .._util import plural
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 _TIMEOUT = 30
 
 
 def listed_in(visible: str) -> list[str]:
-    """CUDA stops reading at the first entry that names no device, such as -1."""
+    """The devices in a CUDA_VISIBLE_DEVICES. CUDA stops at the first entry that names none, such as -1."""
     entries = (entry.strip() for entry in visible.split(","))
     return list(itertools.takewhile(lambda entry: entry.isdecimal() or entry.startswith(("GPU-", "MIG-")), entries))
 
@@ -28,7 +26,7 @@ def available(visible: str | None) -> list[str]:
 
 @functools.cache
 def _installed() -> tuple[str, ...]:
-    """By UUID, because CUDA and nvidia-smi may number the devices differently."""
+    """This host's GPUs, by UUID, because CUDA and nvidia-smi may number the devices differently."""
     if not (program := shutil.which("nvidia-smi")):
         return ()
     try:
@@ -39,14 +37,14 @@ def _installed() -> tuple[str, ...]:
     return tuple(word for word in listing.split() if word.startswith("GPU-"))
 
 
-def users(tasks: Sequence[str]) -> list[str]:
+def gpu_tasks(tasks: Sequence[str]) -> list[str]:
     return [task for task in tasks if split_name(task)[0] != "ps"]
 
 
 def assign(host: str, tasks: Sequence[str], devices: Sequence[str], each: int | None) -> dict[str, dict[str, str]]:
     """The variable to set for each of one host's tasks. With no `each`, the devices are shared out evenly."""
-    takers = users(tasks)
-    if each and takers and each > len(devices):
+    users = gpu_tasks(tasks)
+    if each and users and each > len(devices):
         raise Error(
             f"Each worker should get {plural(each, 'GPU')}, but {host} has {len(devices) or 'none'}.",
             f"tfnb counts those in {VISIBLE}, or else those that nvidia-smi lists. "
@@ -54,7 +52,7 @@ def assign(host: str, tasks: Sequence[str], devices: Sequence[str], each: int | 
         )
     variables = {task: {VISIBLE: ""} for task in tasks}
     if each is None and not devices:
-        return variables | {task: {} for task in takers}  # there may be some that tfnb can't see
-    count = max(1, len(devices) // max(1, len(takers))) if each is None else each
+        return variables | {task: {} for task in users}  # there may be some that tfnb can't see
+    count = max(1, len(devices) // max(1, len(users))) if each is None else each
     turns = itertools.cycle(devices)
-    return variables | {task: {VISIBLE: ",".join(itertools.islice(turns, count))} for task in takers}
+    return variables | {task: {VISIBLE: ",".join(itertools.islice(turns, count))} for task in users}

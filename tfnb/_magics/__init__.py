@@ -1,1 +1,1 @@
-"""The magics. Each parses its line, calls the Python API, and shows the result."""
+"""The magics. Each declares its command, parses its line, calls the public API, and hands the result to a view."""

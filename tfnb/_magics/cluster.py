@@ -1,189 +1,197 @@
 """``%tfcluster``."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+import argparse
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from IPython.core.magic import line_magic, magics_class, needs_local_scope, no_var_expand
-
-from .._cluster import api, external, failure_text
-from .._cluster.metrics import MetricStore
+from .. import _launchers
+from .._cluster.api import connect, current, start
+from .._cluster.cluster import DEFAULT_PAUSE, Task
 from .._errors import Error
-from .._scripts.run import under_way
-from .._spec.names import NOTEBOOK, abbreviate, select
-from .._stacks import analyze
-from .._util.text import did_you_mean
-from .._views.dashboard import Dashboard, config_text
-from .._views.live import show
-from .._views.output import logs_bundle
-from .._views.progress import start_progress
-from .._views.stacks import stacks_bundle
-from . import line as lines
-from . import starting
-from .base import TfnbMagics
+from .._inspection import logs, stack
+from .._spec.command import Command, Completes, Option, assignment, seconds, whole_number
+from .._spec.names import abbreviate
+from .._util import did_you_mean
+from .._views.dashboard import config_text, show_dashboard
+from .._views.live import progress
+from .._views.output import show_logs
+from .._views.stacks import show_stacks
+from .._views.task_cells import reporting_interrupt
+from . import line
+from .base import Invocation, magic
+
+Handler = Callable[[argparse.Namespace], None]
+
+_INLINE_JSON = re.compile(r"(?P<command>\s*connect\s+)(?P<json>\{\s*\".*\})(?P<rest>[^{}]*)", re.DOTALL)
+_SOURCES = "Give a file, a variable of the notebook, or one of the environment, as in: %tfcluster connect config.json"
+_subcommands: dict[str, tuple[Command, Handler]] = {}
 
 
-@magics_class
-class ClusterMagics(TfnbMagics):
-    _dashboard: Dashboard | None = None
-
-    @no_var_expand
-    @needs_local_scope
-    @line_magic
-    def tfcluster(self, line: str, local_ns: dict[str, Any] | None = None) -> None:
-        """Start, inspect, break and stop a TensorFlow cluster.
-
-        ::
-
-            %tfcluster start 2 1                    two workers and a parameter server
-            %tfcluster start chief=1 worker=2 ps=1  any job names
-                --replace      stop another running cluster first
-                --cpus N       logical CPU devices a task
-                --threads N    threads for the inside of an op
-                --env K=V      an environment variable for the tasks; may be repeated
-                --legacy-keras tf.keras is tf-keras, whose fit works under strategies
-                --gpus [N]     GPUs for each worker, given in turn; a ps sees none
-                --hosts A,B    over SSH; --hosts ps=C pins a job; --python PATH is the Python there
-                --launcher slurm [--nodes N] [--partition P] [--time T] [--account A] [--slurm OPTION=VALUE]
-            %tfcluster connect [SOURCE]             servers that something else started, from a TF_CONFIG
-                --only TASKS   leave out the others
-            %tfcluster [status]                     the dashboard
-            %tfcluster logs [TASKS]                 output so far, start-up noise included
-            %tfcluster config [TASK]                addresses, and the TF_CONFIG of task cells
-            %tfcluster stack [TASKS]                where each task is right now
-            %tfcluster kill TASKS                   SIGKILL, as if the machine had failed
-            %tfcluster pause TASKS [--for S]        freeze, for 10 seconds unless told
-            %tfcluster resume [TASKS]               end a pause
-            %tfcluster restart [TASKS]              a fresh process with the same name and address
-            %tfcluster interrupt [TASKS]            KeyboardInterrupt in the running code
-            %tfcluster stop
-
-        TASKS: worker, worker:1, worker:0,2, worker:0-3, all, /job:ps/task:0, or several with spaces between.
-        """
-        command, *words = self._words(starting.with_json_quoted(line), local_ns) or ["status"]
-        commands: dict[str, Callable[[list[str]], None]] = {
-            "start": self._start,
-            "connect": lambda words: self._connect(words, self._namespace(local_ns)),
-            "status": self._status,
-            "stop": _stop,
-            "logs": _logs,
-            "config": _config,
-            "stack": _stack,
-            "kill": _kill,
-            "pause": _pause,
-            "resume": _resume,
-            "restart": _restart,
-            "interrupt": _interrupt,
-        }
-        if command not in commands:
-            meant = f" Did you mean: start {line.strip()}?" if command.isdigit() else did_you_mean(command, commands)
-            raise Error(f"%tfcluster has no command {command!r}.{meant}", f"Its commands are: {', '.join(commands)}")
-        commands[command](words)
-
-    def _start(self, words: list[str]) -> None:
-        arguments = starting.start_arguments(words)
-        with start_progress():
-            api.start(**arguments)
-        self._status([])
-
-    def _connect(self, words: list[str], namespace: dict[str, Any]) -> None:
-        arguments = starting.connect_arguments(words, namespace)
-        with start_progress():
-            api.connect(**arguments)
-        self._status([])
-
-    def _status(self, words: list[str]) -> None:
-        lines.Parser("%tfcluster status").parse(words, at_most=0)
-        cluster = api.current()
-        if not self._dashboard or self._dashboard.plan is not cluster._plan:
-            curves = MetricStore() if cluster._plan.is_foreign else cluster._executor.router.curves
-            self._dashboard = Dashboard(cluster._plan, curves, lambda action, task: getattr(cluster, action)(task))
-        self._dashboard.show()
+def _subcommand(word: str, arguments: str, summary: str, *options: Option, **rest: Any) -> Callable[[Handler], None]:
+    completes = Completes.TASKS if "TASK" in arguments else Completes.NOTHING
+    command = Command(f"%tfcluster {word}", arguments, summary, options, completes=completes, **rest)
+    return lambda handler: _subcommands.update({word: (command, handler)})
 
 
-def _stop(words: list[str]) -> None:
-    lines.Parser("%tfcluster stop (or, to end only some tasks, %tfcluster kill TASKS)").parse(words, at_most=0)
-    if cluster := api.running_cluster():
-        cluster.stop()
-        names = _names(cluster, "all")
-        print(f"Detached from {names}, which keep running." if cluster._plan.is_foreign else f"Stopped {names}.")
-    else:
+def _gpu_count(text: str) -> int:
+    if "," in text:
+        raise argparse.ArgumentTypeError(f"give a count; to choose GPUs, add --env CUDA_VISIBLE_DEVICES={text}")
+    return whole_number(text)
+
+
+_REPLACE = Option("--replace", "stop another running cluster first")
+
+
+@_subcommand(
+    "start",
+    "SHAPE",
+    "start tasks, and attach the notebook to them",
+    _REPLACE,
+    Option("--cpus N", "logical CPU devices a task", type=whole_number, default=1),
+    Option("--threads N", "threads for the inside of an op", type=whole_number),
+    Option("--gpus [N]", "GPUs for each worker, given in turn; a ps sees none", type=_gpu_count, nargs="?", const=1),
+    Option("--env K=V", "an environment variable for the tasks; may be repeated", type=assignment, action="append"),
+    Option("--legacy-keras", "tf.keras is tf-keras, whose fit works under strategies"),
+    *_launchers.options(),
+)
+def _start(given: argparse.Namespace) -> None:
+    plain = {name: getattr(given, name) for name in ("replace", "cpus", "threads", "gpus", "legacy_keras")}
+    with progress():
+        cluster = start(given.text, env=dict(given.env or ()), **plain, **_launchers.arguments(given))
+    show_dashboard(cluster)
+
+
+@_subcommand(
+    "connect",
+    "[SOURCE]",
+    "attach to running servers: a TF_CONFIG, a file, a variable or a $VARIABLE",
+    Option("--only TASKS", "leave out the others", nargs="+"),
+    _REPLACE,
+)
+def _connect(given: argparse.Namespace) -> None:
+    source = _source(given.text, given.namespace)
+    with progress():
+        cluster = connect(source, only=given.only and " ".join(given.only), replace=given.replace)
+    show_dashboard(cluster)
+
+
+@_subcommand("status", "", "the dashboard; also with no command", at_most=0)
+def _status(_: argparse.Namespace) -> None:
+    show_dashboard(current())
+
+
+@_subcommand("stop", "", "end the tasks", at_most=0, usage_note=" (or, to end only some tasks, %tfcluster kill TASKS)")
+def _stop(_: argparse.Namespace) -> None:
+    try:
+        cluster = current()
+    except Error:
         print("No cluster is running.")
+        return
+    cluster.stop()
+    names = _names(cluster.tasks)
+    print(f"Detached from {names}, which keep running." if cluster.is_external else f"Stopped {names}.")
 
 
-def _logs(words: list[str]) -> None:
-    named = lines.Parser("%tfcluster logs [TASKS] [notebook]").parse(words).words or ["all", NOTEBOOK]
-    tasks = [word for word in named if word != NOTEBOOK]
-    if tasks and api.current()._plan.is_foreign:
-        raise external.not_ours()
-    show(logs_bundle(api.current()._select(tasks) if tasks else [], NOTEBOOK in named))
+@_subcommand("logs", "[TASKS] [notebook]", "output so far, start-up noise included")
+def _logs(given: argparse.Namespace) -> None:
+    show_logs(logs(given.text) if given.text else logs())
 
 
-def _config(words: list[str]) -> None:
-    named = lines.Parser("%tfcluster config [TASK]").parse(words).text
-    cluster = api.current()
-    slots = cluster._select(named or cluster._plan.shape.chief or cluster.tasks[0])
-    print(config_text(cluster._plan, [] if cluster._plan.is_foreign else [slot.name for slot in slots]))
+@_subcommand("config", "[TASK]", "addresses, and the TF_CONFIG of task cells")
+def _config(given: argparse.Namespace) -> None:
+    print(config_text(current(), current().select(given.text) if given.text else None))
 
 
-def _stack(words: list[str]) -> None:
-    tasks = lines.Parser("%tfcluster stack [TASKS]").parse(words).text or "all"
-    groups = {f"Run of {run.script.path}": run.targets() for run in under_way}
-    if not groups or ((cluster := api.running_cluster()) and not cluster._plan.is_foreign):
-        groups["Cluster" if groups else ""] = [*map(analyze.subject_of, api.current()._select_running("all"))]
-    chosen = select(tasks, list(dict.fromkeys(target.name for group in groups.values() for target in group)))
-    for title, group in groups.items():
-        if targets := [target for target in group if target.name in chosen]:
-            show(stacks_bundle(analyze.places_of(targets), title))
+@_subcommand("stack", "[TASKS]", "where each task is right now")
+def _stack(given: argparse.Namespace) -> None:
+    show_stacks(stack(given.text or "all"))
 
 
-def _kill(words: list[str]) -> None:
-    tasks = lines.Parser("%tfcluster kill TASKS").parse(words, at_least=1).text
-    cluster = api.current()
-    cluster.kill(tasks)
-    killed = _names(cluster, tasks)
+@_subcommand("kill", "TASKS", "SIGKILL, as if the machine had failed", at_least=1)
+def _kill(given: argparse.Namespace) -> None:
+    current().kill(given.text)
+    killed = _names(current().select(given.text))
     print(f"Killed {killed}. For a fresh process, run: %tfcluster restart {killed}")
 
 
-def _pause(words: list[str]) -> None:
-    parser = lines.Parser("%tfcluster pause TASKS [--for SECONDS]")
-    parser.add_argument("--for", dest="seconds", type=lines.seconds, default=api.DEFAULT_PAUSE)
-    given = parser.parse(words, at_least=1)
-    cluster = api.current()
-    cluster.pause(given.text, given.seconds)
-    print(f"Paused {_names(cluster, given.text)} for {given.seconds:g} s.")
+@_subcommand(
+    "pause",
+    "TASKS",
+    "freeze them for a while",
+    Option("--for S", "seconds", dest="seconds", type=seconds, default=DEFAULT_PAUSE),
+    at_least=1,
+)
+def _pause(given: argparse.Namespace) -> None:
+    current().pause(given.text, given.seconds)
+    print(f"Paused {_names(current().select(given.text))} for {given.seconds:g} s.")
 
 
-def _resume(words: list[str]) -> None:
-    cluster, tasks = _targets("resume", words)
-    paused = abbreviate(slot.name for slot in cluster._select(tasks) if slot.instance.paused)
-    cluster.resume(tasks)
+@_subcommand("resume", "[TASKS]", "end a pause")
+def _resume(given: argparse.Namespace) -> None:
+    tasks = current().select(given.text or "all")
+    paused = _names([task for task in tasks if task.state == "paused"])
+    current().resume(tasks)
     print(f"Resumed {paused}." if paused else "No such task is paused.")
 
 
-def _restart(words: list[str]) -> None:
-    cluster, tasks = _targets("restart", words)
-    with start_progress():
-        cluster.restart(tasks)
-    print(f"Restarted {_names(cluster, tasks)}.")
+@_subcommand("restart", "[TASKS]", "a fresh process with the same name and address")
+def _restart(given: argparse.Namespace) -> None:
+    tasks = current().select(given.text or "all")
+    with progress():
+        current().restart(tasks)
+    print(f"Restarted {_names(tasks)}.")
 
 
-def _interrupt(words: list[str]) -> None:
-    cluster, tasks = _targets("interrupt", words)
-    calls = [call for slot in cluster._select(tasks) if (call := slot.instance.call)]
-    cluster.interrupt(tasks)
-    print(
-        "\n".join([f"Interrupted {failure_text.names(calls)}.", *failure_text.troubles(calls)])
-        if calls
-        else "No such task is running code."
-    )
+@_subcommand("interrupt", "[TASKS]", "KeyboardInterrupt in the running code")
+def _interrupt(given: argparse.Namespace) -> None:
+    tasks = current().select(given.text or "all")
+    with reporting_interrupt(current(), tasks):
+        current().interrupt(tasks)
 
 
-def _targets(command: str, words: list[str]) -> tuple[api.Cluster, str]:
-    tasks = lines.Parser(f"%tfcluster {command} [TASKS]").parse(words).text or "all"
-    return api.current(), tasks
+@magic("%tfcluster", subcommands=[command for command, _ in _subcommands.values()])
+def tfcluster(call: Invocation) -> None:
+    """Start, inspect, break and stop a TensorFlow cluster.
+
+    SHAPE is the numbers of workers and parameter servers, or job=count for any jobs. TASKS: worker, worker:1,
+    worker:0,2, worker:0-3, all, /job:ps/task:0, or several with spaces between.
+
+        %tfcluster start 2 1
+        %tfcluster start chief=1 worker=2 ps=1
+    """
+    word, *words = line.split(_with_json_quoted(call.line), call.namespace) or ["status"]
+    if word not in _subcommands:
+        meant = f" Did you mean: start {call.line.strip()}?" if word.isdigit() else did_you_mean(word, _subcommands)
+        raise Error(f"%tfcluster has no command {word!r}.{meant}", f"Its commands are: {', '.join(_subcommands)}")
+    command, handler = _subcommands[word]
+    handler(argparse.Namespace(**vars(command.parse(words)), namespace=call.namespace))
 
 
-def _names(cluster: api.Cluster, tasks: str) -> str:
-    return abbreviate(slot.name for slot in cluster._select(tasks))
+def _names(tasks: Sequence[Task]) -> str:
+    return abbreviate(task.name for task in tasks)
+
+
+def _with_json_quoted(text: str) -> str:
+    """The line, with quotes around a TF_CONFIG that is pasted after ``connect``, so that it keeps its own."""
+    if not (found := _INLINE_JSON.fullmatch(text)):
+        return text
+    escaped = found["json"].replace("'", "\\u0027")
+    return f"{found['command']}'{escaped}'{found['rest']}"
+
+
+def _source(text: str, namespace: Mapping[str, Any]) -> Any:
+    if text in namespace:
+        if namespace[text] is None:
+            raise Error(f"`{text}` is None.", _SOURCES)
+        return namespace[text]
+    name = text.removeprefix("$")
+    if name and (not name.isidentifier() or (name == text and Path(text[:255]).is_file())):
+        return text
+    name = "TF_CONFIG" if name in ("", "env") else name
+    if name not in os.environ:
+        missing = f"The environment has no {name}." if name != text else f"No file or variable is called {name}."
+        raise Error(missing, _SOURCES)
+    return os.environ[name]

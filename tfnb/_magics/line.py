@@ -1,14 +1,10 @@
-"""A magic's line: words, quotes, ``{name}``, a closing comment, and options."""
+"""Splits a magic's line into words: quotes, ``{name}`` fields and a closing comment."""
 
-from __future__ import annotations
-
-import argparse
 import re
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 from .._errors import Error
-from .._util.text import did_you_mean
 
 # Braces that start with a name hold an expression. Others, such as JSON's, are plain text.
 _FIELD = r"\{(?P<expression>\s*[^\W\d][^{}]*)\}"
@@ -21,7 +17,7 @@ _IN_QUOTES = re.compile(rf"(?P<escaped>\{{\{{[^{{}}]*\}}\}})|{_FIELD}")
 
 
 def split(line: str, namespace: Mapping[str, Any]) -> list[str]:
-    """As in a shell, a field that stands alone and unquoted may give several words; any other stays in one."""
+    """The words. As in a shell, only a field that stands alone and unquoted may give several."""
     words: list[list[re.Match[str]]] = [[]]
     for piece in _PIECE.finditer(line):
         if piece["plain"] == "#" and not words[-1]:
@@ -63,50 +59,5 @@ def _evaluate(expression: str, namespace: Mapping[str, Any]) -> str:
 
 
 def _spell(value: Any) -> str:
-    return value.name if type(value).__module__ == "tfnb" and hasattr(value, "name") else str(value)
-
-
-class Parser(argparse.ArgumentParser):
-    """Raises tfnb.Error: nbval, and "run all", take IPython's UsageError for success."""
-
-    def __init__(self, usage: str) -> None:
-        super().__init__(usage=usage.replace("%", "%%"), add_help=False, allow_abbrev=False)
-        self._usage = f"Usage: {usage}"
-        self.add_argument("words", nargs="*")
-
-    def error(self, message: str) -> NoReturn:
-        raise Error(f"{message[0].upper()}{message[1:]}{'' if message.endswith('?') else '.'}", self._usage)
-
-    def parse(self, words: list[str], *, at_least: int = 0, at_most: int | None = None) -> argparse.Namespace:
-        arguments, unknown = self.parse_known_intermixed_args(words)
-        if unknown:
-            self.error(
-                f"there is no option {unknown[0]}.{did_you_mean(unknown[0], self._option_string_actions)}".rstrip(".")
-            )
-        if len(arguments.words) < at_least:
-            self.error("an argument is missing")
-        if at_most is not None and len(arguments.words) > at_most:
-            self.error(f"{arguments.words[at_most]!r} is not expected here")
-        arguments.text = " ".join(arguments.words)
-        return arguments
-
-
-def seconds(text: str) -> float:
-    try:
-        return float(text.removesuffix("s"))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds") from None
-
-
-def whole_number(text: str) -> int:
-    try:
-        return int(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number") from None
-
-
-def assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=value")
-    return name, value
+    # Not isinstance: a task loads this module too, and has no use for the cluster's.
+    return value.name if (type(value).__module__, type(value).__name__) == ("tfnb", "Task") else str(value)

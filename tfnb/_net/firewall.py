@@ -1,7 +1,5 @@
 """Who can reach a task's ports: this host alone, or the hosts of its cluster."""
 
-from __future__ import annotations
-
 import os
 import socket
 import time
@@ -18,19 +16,18 @@ _proxies: dict[int, proxy.Proxy] = {}
 
 
 def restrict(address: str) -> bool:
-    """Shuts strangers out of this process's listener on `address`. Returns whether that worked."""
+    """Shuts other hosts out of this process's listener on `address`. Returns whether that worked."""
     own, *peers = os.environ.get(PEERS, sockets.LOOPBACK).split(",")
-    if own == sockets.LOOPBACK:
-        return sockets.restrict_to_loopback(address)
-    port = sockets.split_address(address)[1]
-    return restrict_to(port, own, peers)
+    return restrict_to(sockets.split_address(address)[1], own, peers)
 
 
 def restrict_to(port: int, own: str, peers: list[str]) -> bool:
-    """Uses a packet filter, which costs nothing. Without the right to, it puts a gate on the same port."""
+    """Lets only `peers` reach the port: by a packet filter, which costs nothing, or else by a proxy on that port."""
+    if own == sockets.LOOPBACK:
+        return sockets.restrict_to_loopback(f":{port}")
     if port in _proxies:
         return True
-    filtered = [proxy.attach_filter(listener, [own, *peers]) for listener in sockets.listeners(port)]
+    filtered = [sockets.attach_filter(listener, [own, *peers]) for listener in sockets.listeners(port)]
     if filtered and all(filtered):
         sockets.close_foreign_connections(port, [own, *peers])
         return True
@@ -59,13 +56,13 @@ def limit_silence(addresses: list[str]) -> None:
 
 
 def release(port: int) -> None:
-    """For a listener that closes before its process ends."""
+    """Ends the port's proxy, for a listener that closes before its process ends."""
     if port in _proxies:
         _proxies.pop(port).close()
 
 
 def interface_of(address: str) -> str:
-    """Empty if the address is not this host's."""
+    """The name of the interface that has the address; empty if none has."""
     for name, entries in psutil.net_if_addrs().items():
         if any(entry.address.partition("%")[0] == address.partition("%")[0] for entry in entries):
             return name.partition(":")[0]  # without an alias's label

@@ -17,29 +17,29 @@ from .report import Variable
 if TYPE_CHECKING:
     from .._client.variables import VariableRecord
 
+SESSION_MASTER = "the session's master"
 
-def variables(within: object = None) -> list[Variable]:
+
+def variables(within: object = None, *, name: str = "") -> list[Variable]:
     """Every live variable, or those inside a model, an optimizer, a list or the like.
 
     Each has its ``name`` in the notebook, ``task``, ``shape``, ``dtype``, ``nbytes``, and whether it was ``lost``
-    with its task. Variables of task cells and of TF1 graphs live in other worlds, and are not listed.
+    with its task. Variables of task cells and of TF1 graphs are not listed. `name` is what to call `within`.
     """
     __tracebackhide__ = True
-    if within is not None:
-        return variables_in(within, notebook_name(within) or type(within).__name__)
+    if within is not None or name:
+        return _variables_in(within, name or notebook_name(within) or type(within).__name__)
     if "tensorflow" not in sys.modules:
         return []
     gc.collect()  # a model that was replaced lingers in its own reference cycles
     named = _named(user_namespace())
-    from .._tf import resources
-
     registered = [variable for record in records() if (variable := record.variable()) is not None]
     # Those made before tfnb was loaded are known only by name.
-    everything = {id(resources.handle_of(v)): v for v in [*registered, *(v for _, v in named.values())]}
+    everything = {id(v.handle): v for v in registered} | {key: v for key, (_, v) in named.items()}
     return [_describe(variable, named.get(key, ("",))[0]) for key, variable in everything.items()]
 
 
-def variables_in(holder: object, name: str) -> list[Variable]:
+def _variables_in(holder: object, name: str) -> list[Variable]:
     found = _named({"it": holder}) if "tensorflow" in sys.modules else {}
     if not found:
         raise Error(
@@ -50,27 +50,29 @@ def variables_in(holder: object, name: str) -> list[Variable]:
 
 
 def made_since(earlier: list[VariableRecord]) -> list[Variable]:
-    """Those that are alive now, and were not among ``births()`` then."""
+    """The live variables that were not among `earlier`, a former result of `records`."""
     known = set(map(id, earlier))
     new = [variable for record in records() if id(record) not in known and (variable := record.variable()) is not None]
     if not new:
         return []
-    from .._tf import resources
-
     named = _named(user_namespace())
-    return [_describe(variable, named.get(id(resources.handle_of(variable)), ("",))[0]) for variable in new]
+    return [_describe(variable, named.get(id(variable.handle), ("",))[0]) for variable in new]
 
 
 def graph_variables(graph: Any) -> list[Variable]:
-    """Of a TF1 graph. One that names no task lands on the master of whichever session runs it."""
+    """The variables of a TF1 graph. One that names no task lands on the master of whichever session runs it."""
     return [
-        describe(v.op.name, task_of(v.device) if "job:" in v.device else "the session's master", v.shape, v.dtype)
+        describe(v.op.name, task_of(v.device) if "job:" in v.device else SESSION_MASTER, v.shape, v.dtype)
         for v in graph.get_collection("variables") + graph.get_collection("local_variables")
     ]
 
 
 def records() -> list[VariableRecord]:
     return client.variables.records() if client.variables else []
+
+
+def record_of(handle: Any) -> VariableRecord | None:
+    return client.variables.record_of(handle) if client.variables else None
 
 
 def bytes_by_task() -> Counter[str]:
@@ -82,12 +84,12 @@ def bytes_by_task() -> Counter[str]:
 
 
 def cluster_tasks() -> list[str]:
-    """Of the running cluster, dead ones included."""
+    """The names of the running cluster's tasks, dead ones included."""
     return sorted((name for name in client.cluster if name in client.latest), key=task_order)
 
 
 def task_order(task: str) -> tuple[int, str, int]:
-    """The notebook, then the tasks that compute, then those that store."""
+    """A sort key: the notebook, then the tasks that compute, then the parameter servers."""
     if task == NOTEBOOK or ":" not in task:
         return 0, task, 0
     job, index = split_name(task)
@@ -102,13 +104,13 @@ def describe(name: str, task: str, shape: Any, dtype: Any, lost: bool = False) -
 
 
 def _describe(variable: Any, name: str) -> Variable:
-    record = client.variables.record_of(variable.handle) if client.variables else None
+    record = record_of(variable.handle)
     task = record.task if record else task_of(variable.device)
     lost = bool(record and record.is_lost)
     return describe(name or variable.name.partition(":")[0], task, variable.shape, variable.dtype, lost)
 
 
 def _named(namespace: Mapping[str, Any]) -> dict[int, tuple[str, Any]]:
-    from .._client.variable_names import named_variables  # it imports TensorFlow
+    from .._client.variables import named_variables  # it imports TensorFlow
 
     return named_variables(namespace)

@@ -1,6 +1,4 @@
-"""From a stack to the user's line."""
-
-from __future__ import annotations
+"""Finds the line of the user's code that a stack comes from."""
 
 import ast
 import functools
@@ -12,18 +10,18 @@ from types import FrameType
 
 from .._util import cells
 from .._util.frames import is_users
-from .report import Definition, SourceLocation
+from .report import DefinitionLine, SourceLocation
 
-Frame = tuple[str, int, str]  # file, line and function
+StackEntry = tuple[str, int, str]  # file, line and function
 
 
 @functools.lru_cache(maxsize=4096)
 def _is_user_source(file: str) -> bool:
-    """Whether it is the user's, and has source to point at."""
+    """Whether the file is the user's, and has source to point at."""
     return is_users(file) and "__autograph_generated_file" not in file and bool(linecache.getlines(file))
 
 
-def is_in_keras(frames: Sequence[Frame]) -> bool:
+def is_in_keras(frames: Sequence[StackEntry]) -> bool:
     """Whether Keras, not the user's own line, asked for the op. Stacks have their outermost frame first."""
     for file, _, _ in reversed(frames):
         if _is_user_source(file):
@@ -33,17 +31,20 @@ def is_in_keras(frames: Sequence[Frame]) -> bool:
     return False
 
 
-class Locator:
-    """The traced cell is the body that a magic runs inside `entry`, or else the ``with`` block in that frame."""
+class SourceLocator:
+    """The map from stacks to lines of the traced cell, and to the user's lines that those led to.
+
+    The traced cell is the body that a magic runs inside the frame `entry`, or else the ``with`` block in that frame.
+    """
 
     def __init__(self, entry: FrameType) -> None:
         self._entry = entry
         self._file, self._first_line = entry.f_code.co_filename, entry.f_lineno
         # A magic inside a magic compiles its body under another name, with the same line numbers.
         self._files = {self._file}
-        self._sites: dict[tuple[int | None, Frame | None], SourceLocation] = {}
+        self._locations: dict[tuple[int | None, StackEntry | None], SourceLocation] = {}
 
-    def stack(self) -> list[Frame]:
+    def stack(self) -> list[StackEntry]:
         """The running frames, from the traced block inwards."""
         frames = []
         frame: FrameType | None = sys._getframe(1)
@@ -52,13 +53,13 @@ class Locator:
             frame = None if frame is self._entry else frame.f_back
         return frames[::-1]
 
-    def describe(self, frame: FrameType, line: int) -> Frame:
+    def describe(self, frame: FrameType, line: int) -> StackEntry:
         code = frame.f_code
         if code.co_name == "<module>" and frame.f_back and frame.f_back.f_code is cells.execute.__code__:
             self._files.add(code.co_filename)
         return code.co_filename, line, code.co_name
 
-    def locate(self, frames: Sequence[Frame]) -> SourceLocation:
+    def locate(self, frames: Sequence[StackEntry]) -> SourceLocation:
         line, elsewhere = None, None
         for frame in reversed(frames):
             if frame[0] in self._files and _is_user_source(frame[0]):
@@ -66,10 +67,10 @@ class Locator:
                 break
             if elsewhere is None and _is_user_source(frame[0]):
                 elsewhere = frame
-        if (line, elsewhere) not in self._sites:
-            definition = elsewhere and Definition(*elsewhere, linecache.getline(*elsewhere[:2]).strip())
-            self._sites[line, elsewhere] = SourceLocation(line, definition)
-        return self._sites[line, elsewhere]
+        if (line, elsewhere) not in self._locations:
+            definition = elsewhere and DefinitionLine(*elsewhere, linecache.getline(*elsewhere[:2]).strip())
+            self._locations[line, elsewhere] = SourceLocation(line, definition)
+        return self._locations[line, elsewhere]
 
     def mentions(self, pattern: str) -> bool:
         return any(
@@ -77,7 +78,7 @@ class Locator:
         )
 
     def source(self, also: Iterable[int | None]) -> dict[int, str]:
-        """The ``with`` block, and other lines of its file. Empty for a magic, which knows its own cell."""
+        """The ``with`` block's lines and those in `also`, by number. Empty for a magic, which knows its own cell."""
         if not _is_user_source(self._file):
             return {}
         lines = linecache.getlines(self._file)

@@ -1,40 +1,61 @@
-"""The placement report: plain data, which can be pickled."""
+"""The placement report: plain data that can be pickled, and its wording, which the HTML view shares."""
 
-from __future__ import annotations
-
+import functools
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-from .._spec.names import NOTEBOOK
-from .._util.text import plural
+from .._errors import Error
+from .._spec.names import NOTEBOOK, NOTEBOOK_JOB, Device
+from .._util import group_by, listing, plural, size_text
+
+T = TypeVar("T")
+
+_MOST_LINES = 20  # of transfers, in the text
 
 
-class Definition(NamedTuple):
-    """A line of the user's code outside the traced cell."""
+class DefinitionLine(NamedTuple):
+    """A line of the user's code outside the traced cell, such as in a function that the cell called."""
 
     file: str
     line: int
     function: str
     text: str
 
+    def __repr__(self) -> str:
+        return "Definition(file={!r}, line={!r}, function={!r}, text={!r})".format(*self)
+
 
 class SourceLocation(NamedTuple):
+    """Where in the user's code something happened."""
+
     line: int | None = None  # of the traced cell
-    definition: Definition | None = None  # the line that it led to
+    definition: DefinitionLine | None = None  # the line that it led to
+
+    def __repr__(self) -> str:
+        return f"Site(line={self.line!r}, definition={self.definition!r})"
 
 
-class _AtSite:
+class _Located:
+    """The base of the report's entries that have a source location."""
+
     site: SourceLocation
 
     @property
     def line(self) -> int | None:
-        """In the cell, where the magic is line 1; in a script, in its file."""
+        """The line's number: in a cell, the magic is line 1; in a script, it counts from the top of the file."""
         return self.site.line
 
 
 @dataclass(frozen=True)
 class Variable:
+    """A description of a TensorFlow variable, without its value. It is `lost` if it ended with its task."""
+
+    __module__ = "tfnb"
+
     name: str
     task: str
     shape: tuple[int | None, ...] | None
@@ -44,13 +65,15 @@ class Variable:
 
 
 class Certainty(StrEnum):
+    """How far a count or a size can be trusted."""
+
     EXACT = "exact"
     AT_MOST = "at most"  # in a branch, or perhaps copied before
     EACH_ITERATION = "each iteration"  # in a loop of a graph, whose length only the run decides
 
 
 class Reason(StrEnum):
-    """Why an op is not on the device that was asked for."""
+    """The reason why an op is not on the device that was asked for."""
 
     NO_SUCH_DEVICE = "no such device"
     WITH_VARIABLE = "stays with its variable"
@@ -59,7 +82,9 @@ class Reason(StrEnum):
 
 
 @dataclass(eq=False)
-class Op(_AtSite):
+class Op(_Located):
+    """An op of one line of code: where it was asked to run, where it ran, and how often."""
+
     type: str
     name: str  # with its name scopes
     requested: str  # empty if no scope asked for a device
@@ -72,7 +97,9 @@ class Op(_AtSite):
 
 
 @dataclass(eq=False)
-class Transfer(_AtSite):
+class Transfer(_Located):
+    """Data that one line of code sent from one task to another, summed over the times that it did."""
+
     source: str
     destination: str
     what: str  # a variable's name, or what made the tensor
@@ -84,31 +111,38 @@ class Transfer(_AtSite):
 
 
 class Severity(StrEnum):
+    """How serious a finding is."""
+
     ERROR = "error"
     WARNING = "warning"
     NOTE = "note"
 
 
 @dataclass(eq=False)
-class Finding(_AtSite):
-    """The message and the fix mark code with backticks."""
+class PlacementFinding(_Located):
+    """A problem with a placement, and its fix. The message and the fix mark code with backticks."""
 
     kind: str
     severity: Severity
     message: str
     fix: str
-    site: SourceLocation = field(repr=False)
-    ops: list[Op] = field(default_factory=list, repr=False)
-    transfers: list[Transfer] = field(default_factory=list, repr=False)
+    site: SourceLocation
+    ops: list[Op] = field(default_factory=list)
+    transfers: list[Transfer] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"Finding(kind={self.kind!r}, severity={self.severity!r}, message={self.message!r}, fix={self.fix!r})"
 
 
 @dataclass(eq=False, repr=False)
 class PlacementReport:
-    """What ran where, and what crossed the network. It is filled when the traced block ends."""
+    """The report of what ran where, and what crossed the network. It is filled when the traced block ends."""
+
+    __module__ = "tfnb"
 
     ops: list[Op] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)  # worst first
+    findings: list[PlacementFinding] = field(default_factory=list)  # worst first
     variables: list[Variable] = field(default_factory=list)  # those made or used
     unseen: list[str] = field(default_factory=list)  # what the report can't tell
     source: dict[int, str] = field(default_factory=dict)  # by line
@@ -120,6 +154,110 @@ class PlacementReport:
         return f"<placement report: {', '.join(plural(*count) for count in counts)}>"
 
     def __str__(self) -> str:
-        from .text import report_text
+        lines = [f"Placement: {headline(self)}"]
+        for finding in self.findings:
+            lines += ["", f"{finding.severity.upper()} {finding.kind}, {location_text(finding.site)}"]
+            lines += [f"  {finding.message}", f"  Fix: {finding.fix}"]
+        lines.append("")
+        for task in self.tasks:
+            types = Counter(op.type for op in self.ops if op.task == task)
+            names = [variable.name for variable in self.variables if variable.task == task]
+            parts = [f"ran {listing(sorted(types, key=lambda kind: (-types[kind], kind)), most=6)}"] if types else []
+            parts += [f"holds {listing(names, most=6)}"] if names else []
+            lines += [f"{task} {'; '.join(parts)}"] if parts else []
+        groups = arrows(self.transfers, _MOST_LINES)
+        for group in groups:
+            where = f" ({where})" if (where := lines_text(group)) else ""
+            lines.append(
+                f"{group[0].source} → {group[0].destination}: {bytes_text(group)}, {payload_text(group)}{where}"
+            )
+        lines += [f"Not seen: {note}" for note in self.unseen]
+        return "\n".join(lines).rstrip()
 
-        return report_text(self)
+
+def total_bytes(transfers: Iterable[Transfer]) -> int:
+    return sum(transfer.nbytes or 0 for transfer in transfers)
+
+
+@functools.lru_cache(maxsize=1024)
+def device_text(device: str, home: str = NOTEBOOK, whole: bool = False) -> str:
+    """A device's short name, as in ``worker:1 GPU:0``; ``CPU:0`` shows only if `whole`. `home` is this process."""
+    try:
+        parts = Device.parse(device)
+    except Error:
+        return device
+    if parts.job != NOTEBOOK_JOB and (parts.job is None) != (parts.task is None):
+        return device  # only TensorFlow's spelling shows that a part is left open
+    task = home if parts.job == NOTEBOOK_JOB else f"{parts.job}:{parts.task}" if parts.job else ""
+    unit = f"{parts.kind}:{'*' if parts.index is None else parts.index}" if parts.kind else ""
+    return task if task and unit == "CPU:0" and not whole else f"{task} {unit}".strip()
+
+
+def devices_text(devices: list[str]) -> str:
+    return listing([f"`{device.replace('/replica:0', '')}`" for device in devices], most=24)
+
+
+def definition_text(definition: DefinitionLine) -> str:
+    is_a_cell = "ipykernel_" in definition.file or definition.file.startswith("<")
+    where = "an earlier cell" if is_a_cell else Path(definition.file).name
+    return where if definition.function.startswith("<") else f"{definition.function}() in {where}"
+
+
+def location_text(location: SourceLocation) -> str:
+    here = f"line {location.line}" if location.line else ""
+    there = f"line {location.definition.line} of {definition_text(location.definition)}" if location.definition else ""
+    return " → ".join(filter(None, [here, there])) or "no line"
+
+
+def bytes_text(transfers: Sequence[Transfer]) -> str:
+    """The transfers' total size, marked wherever it is not exact."""
+    known = [transfer.nbytes for transfer in transfers if transfer.nbytes is not None]
+    if not known:
+        return "unknown size"
+    certainties = {transfer.certainty for transfer in transfers}
+    size = size_text(sum(known))
+    if certainties == {Certainty.EACH_ITERATION}:
+        size += "/iteration"
+    elif Certainty.EACH_ITERATION in certainties:
+        size += " + loops"
+    elif Certainty.AT_MOST in certainties:
+        size = f"≤ {size}"
+    return size if len(known) == len(transfers) else f"{size} + unknown"
+
+
+def payload_text(transfers: Sequence[Transfer]) -> str:
+    """What the transfers carried, the biggest first, and how often it crossed."""
+    ordered = sorted(transfers, key=lambda transfer: (-(transfer.nbytes or 0), len(transfer.what)))
+    what = listing(list(dict.fromkeys(transfer.what for transfer in ordered)), most=1 if len(ordered) > 2 else 2)
+    counts = {transfer.count for transfer in transfers}
+    return f"{what}, {max(counts):,} times" if len(counts) == 1 and max(counts) > 1 else what
+
+
+def arrows(transfers: Iterable[Transfer], most: int) -> list[list[Transfer]]:
+    """Groups transfers by their two tasks, in order of lines; also by line, unless that makes over `most` groups."""
+    transfers = sorted(
+        transfers,
+        key=lambda transfer: (transfer.line or 0, transfer.site.definition[1:] if transfer.site.definition else ()),
+    )
+    for detail in (2, 1, 0):
+        if len({(transfer.source, transfer.destination, transfer.site[:detail]) for transfer in transfers}) <= most:
+            break
+    return list(
+        group_by(transfers, lambda transfer: (transfer.source, transfer.destination, transfer.site[:detail])).values()
+    )
+
+
+def lines_text(transfers: Sequence[Transfer]) -> str:
+    definitions = {transfer.site.definition for transfer in transfers}
+    if len(definitions) == 1 and (only := definitions.pop()) and not only.function.startswith("<"):
+        return f"{only.function}() line {only.line}"
+    lines = sorted({transfer.line for transfer in transfers if transfer.line})
+    return f"line{'s' if len(lines) > 1 else ''} {listing(list(map(str, lines)), most=3)}" if lines else ""
+
+
+def headline(report: PlacementReport) -> str:
+    tasks = {op.task for op in report.ops}
+    ran = f"{plural(len(report.ops), 'op')} on {plural(len(tasks), 'task')}" if tasks else "no op ran"
+    nothing = "no transfer seen" if report.unseen else "nothing crossed the network"
+    crossed = f"{bytes_text(report.transfers)} between tasks" if report.transfers else nothing
+    return f"{ran} · {crossed} · {plural(len(report.findings), 'finding') if report.findings else 'no findings'}"

@@ -1,29 +1,27 @@
 """Device scopes that check their device first."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 from .._cluster import api
+from .._cluster.cluster import Cluster, Task
 from .._errors import Error
-from .._spec.devices import Device
-from .._spec.names import NOTEBOOK_JOB, select
-from .._util.text import plural
+from .._spec.names import NOTEBOOK_JOB, Device, select
+from .._util import plural
 from .inventory import cluster_tasks
 
 BALANCES = ("size", "round-robin")
 
 
-def resolve(name: str | api.Task) -> str:
-    """TensorFlow's spelling of a device. Raises where soft placement would silently use the notebook."""
+def resolve(name: str | Task) -> str:
+    """Returns TensorFlow's spelling of a device. Raises where soft placement would silently use the notebook."""
     cluster = api.running_cluster()
-    jobs = frozenset(cluster._plan.shape.jobs if cluster else ())
-    wanted = Device.parse(name.name if isinstance(name, api.Task) else str(name), jobs)
+    jobs = frozenset(cluster._shape.jobs if cluster else ())
+    wanted = Device.parse(name.name if isinstance(name, Task) else str(name), jobs)
     if wanted.job is None and wanted.task is not None:
-        having = [job for job, count in api.current()._plan.shape.jobs.items() if wanted.task < count]
+        having = [job for job, count in api.current()._shape.jobs.items() if wanted.task < count]
         if len(having) != 1:
             raise Error(
                 f"{name!r} does not say which job.",
@@ -37,14 +35,14 @@ def resolve(name: str | api.Task) -> str:
     return str(wanted)
 
 
-def _require_live(cluster: api.Cluster, wanted: Device) -> None:
+def _require_live(cluster: Cluster, wanted: Device) -> None:
     if wanted.job == "all":
         raise Error("A device is one task, not all of them.", "To run code on every task, use: %%tftask all")
     # With no index, eager TensorFlow takes the job's first task.
-    slot = cluster._select_one(f"{wanted.job}:{wanted.task or 0}")
-    if slot.instance.exit_reason or not slot.instance.ready:
-        raise Error(slot.trouble or f"{slot.name} is {slot.state}.")
-    cpus = cluster._plan.options.cpus
+    slot = cluster[f"{wanted.job}:{wanted.task or 0}"]._slot
+    if (slot.instance.exit_reason or not slot.instance.ready) and (error := slot.unavailable()):
+        raise error
+    cpus = sum(device.startswith("CPU") for device in slot.devices)
     if wanted.kind == "CPU" and (wanted.index or 0) >= cpus:
         raise Error(
             f"{slot.name} has no CPU:{wanted.index}; it has {plural(cpus, 'CPU device')}.",
@@ -54,7 +52,7 @@ def _require_live(cluster: api.Cluster, wanted: Device) -> None:
 
 @contextlib.contextmanager
 def device(
-    name: str | api.Task,
+    name: str | Task,
     *,
     variables: str | None = None,
     balance: str = "size",
@@ -80,7 +78,7 @@ def device(
     import tensorflow as tf
 
     from .._tf import devices
-    from . import layers, spreading
+    from . import new_variables
 
     if graph is not None and not isinstance(graph, tf.Graph):
         raise Error(f"The graph is a {type(graph).__name__}, not a tf.Graph.", "Make one with tf.Graph().")
@@ -96,8 +94,8 @@ def device(
             scopes.enter_context(devices.strict())
         scopes.enter_context(tf.device(spelled))
         if tasks:
-            scopes.enter_context(spreading.spread(tasks, balance))
-        scopes.enter_context(layers.watch(spreading.targets))
+            scopes.enter_context(new_variables.spread(tasks, balance))
+        scopes.enter_context(new_variables.watch_layers())
         yield
 
 
@@ -107,5 +105,5 @@ def _live_tasks(text: str) -> list[str]:
     cluster = api.current()
     tasks = select(text, cluster_tasks())
     for task in tasks:
-        _require_live(cluster, Device.parse(task, frozenset(cluster._plan.shape.jobs)))
+        _require_live(cluster, Device.parse(task, frozenset(cluster._shape.jobs)))
     return tasks

@@ -1,7 +1,5 @@
 """``tfnb.trace_placement()``."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import threading
@@ -38,14 +36,14 @@ def _tracing(entry: FrameType) -> Iterator[PlacementReport]:
         )
     import tensorflow as tf
 
-    from .recorder import Recorder
+    from .recorder import PlacementRecorder
 
     if tf.inside_function():
         raise Error(
             "Inside a tf.function nothing runs yet, so there is no placement to trace.",
             "Put trace_placement() around the call of the function.",
         )
-    report, recorder = PlacementReport(), Recorder(entry)
+    report, recorder = PlacementReport(), PlacementRecorder(entry)
     _thread.is_tracing = True
     failure = None
     try:

@@ -1,6 +1,4 @@
-"""What a profile says about why the work was slow."""
-
-from __future__ import annotations
+"""The rules that find in a profile why the work was slow."""
 
 import statistics
 from collections import defaultdict
@@ -8,59 +6,63 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from .._spec.names import NOTEBOOK, abbreviate
-from .._util.text import duration_text, plural
-from .lanes import Row, TaskTime
-from .spans import CALL, INPUT, TRANSFER, WAITING, Span
+from .._util import duration_text, group_by, plural
+from .spans import CALL, INPUT, TRANSFER, WAITING, Span, TaskTime, Track
 
-_SLOWER = 2.0  # times its peers
-_TELLING_SHARE = 0.3  # of the profile's length
+_STRAGGLER_RATIO = 2.0  # times its peers
+_SIGNIFICANT_SHARE = 0.3  # of the profile's length
 _SATURATED_SHARE = 0.6
 _BLAME_SHARE = 0.75  # of all the waiting in collectives
 
 
 @dataclass(frozen=True)
-class Finding:
+class ProfileFinding:
+    """A cause of slowness, and the task that has it."""
+
     kind: str  # straggler, saturated or input
     task: str
     message: str
 
+    def __repr__(self) -> str:
+        return f"Finding(kind={self.kind!r}, task={self.task!r}, message={self.message!r})"
 
-def findings_of(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: float) -> list[Finding]:
+
+def profile_findings(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: float) -> list[ProfileFinding]:
     workers = [task for task in tasks if task != NOTEBOOK and not _is_ps(task)]
     if collectives := [span for span in spans if span.kind != CALL and span.in_collective]:
-        # Here the punctual workers' steps are the long ones, so their length says nothing.
+        # Fast workers wait for a slow one inside their own steps, so a step's length doesn't show who is slow.
         stragglers = list(_late_for_collectives(collectives, workers, seconds))
     else:
         stragglers = list(_slow_calls(spans, workers, seconds)) or list(_uneven_work(tasks, workers, seconds))
-    return [*stragglers, *_saturated(spans, tasks, seconds), *_starved(spans, tasks, seconds)]
+    return [*stragglers, *_saturated(spans, tasks, seconds), *_input_bound(spans, tasks, seconds)]
 
 
 def _is_ps(task: str) -> bool:
     return task.startswith("ps:")
 
 
-def _covered(spans: Sequence[Span]) -> float:
-    row = Row(spans)
-    return float((row.ends - row.starts).sum())
+def _seconds_covered(spans: Sequence[Span]) -> float:
+    track = Track(spans)
+    return float((track.ends - track.starts).sum())
 
 
-def _late_for_collectives(collectives: Sequence[Span], workers: Sequence[str], seconds: float) -> Iterator[Finding]:
-    waits: dict[str, list[Span]] = defaultdict(list)
-    for span in collectives:
-        if span.kind == WAITING and span.peer in workers:
-            waits[span.peer].append(span)
-    caused = {task: _covered(spans) for task, spans in waits.items()}
+def _straggler(task: str, evidence: str) -> ProfileFinding:
+    return ProfileFinding("straggler", task, f"{task} is a straggler: {evidence}")
+
+
+def _late_for_collectives(spans: Sequence[Span], workers: Sequence[str], seconds: float) -> Iterator[ProfileFinding]:
+    waits = group_by((span for span in spans if span.kind == WAITING and span.peer in workers), lambda span: span.peer)
+    caused = {task: _seconds_covered(own) for task, own in waits.items()}
     for task, lost in caused.items():
-        if lost >= _TELLING_SHARE * seconds and lost >= _BLAME_SHARE * sum(caused.values()):
-            yield Finding(
-                "straggler",
+        if lost >= _SIGNIFICANT_SHARE * seconds and lost >= _BLAME_SHARE * sum(caused.values()):
+            yield _straggler(
                 task,
-                f"{task} is a straggler: {abbreviate(span.task for span in waits[task])} waited for it in collectives "
+                f"{abbreviate(span.task for span in waits[task])} waited for it in collectives "
                 f"for {duration_text(lost)}, {lost / seconds:.0%} of the time.",
             )
 
 
-def _slow_calls(spans: Sequence[Span], workers: Sequence[str], seconds: float) -> Iterator[Finding]:
+def _slow_calls(spans: Sequence[Span], workers: Sequence[str], seconds: float) -> Iterator[ProfileFinding]:
     lengths: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for span in spans:
         if span.kind == CALL and span.task in workers:
@@ -69,31 +71,29 @@ def _slow_calls(spans: Sequence[Span], workers: Sequence[str], seconds: float) -
         typical = {task: statistics.median(calls) for task, calls in by_task.items()}
         for task, calls in by_task.items():
             peers = [length for peer, length in typical.items() if peer != task]
-            if peers and typical[task] >= _SLOWER * statistics.median(peers) and sum(calls) >= _TELLING_SHARE * seconds:
-                yield Finding(
-                    "straggler",
+            is_slower = peers and typical[task] >= _STRAGGLER_RATIO * statistics.median(peers)
+            if is_slower and sum(calls) >= _SIGNIFICANT_SHARE * seconds:
+                yield _straggler(
                     task,
-                    f"{task} is a straggler: {function} takes {duration_text(typical[task])} there and "
+                    f"{function} takes {duration_text(typical[task])} there and "
                     f"{duration_text(statistics.median(peers))} elsewhere. It ran {len(calls):,} of "
                     f"{plural(sum(map(len, by_task.values())), 'call')}.",
                 )
 
 
-def _uneven_work(tasks: Mapping[str, TaskTime], workers: Sequence[str], seconds: float) -> Iterator[Finding]:
+def _uneven_work(tasks: Mapping[str, TaskTime], workers: Sequence[str], seconds: float) -> Iterator[ProfileFinding]:
     for task in workers:
         own = tasks[task].compute
         # A task that was given no work is no peer.
         peers = [tasks[peer].compute for peer in workers if peer != task and tasks[peer].compute >= own / 50]
-        if peers and own >= _TELLING_SHARE * seconds and own >= _SLOWER * max(peers):
-            yield Finding(
-                "straggler",
+        if peers and own >= _SIGNIFICANT_SHARE * seconds and own >= _STRAGGLER_RATIO * max(peers):
+            yield _straggler(
                 task,
-                f"{task} is a straggler: it computes for {duration_text(own)}, and no other worker for more than "
-                f"{duration_text(max(peers))}.",
+                f"it computes for {duration_text(own)}, and no other worker for more than {duration_text(max(peers))}.",
             )
 
 
-def _saturated(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: float) -> Iterator[Finding]:
+def _saturated(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: float) -> Iterator[ProfileFinding]:
     for task, time in tasks.items():
         busy = time.compute + time.transfer
         if not _is_ps(task) or busy < _SATURATED_SHARE * seconds:
@@ -103,7 +103,7 @@ def _saturated(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: fl
         # Transfers that overlap with the clients' own work hold nobody up.
         stalled = sum(tasks[client].transfer + tasks[client].waiting for client in clients)
         if stalled > sum(tasks[client].compute for client in clients):
-            yield Finding(
+            yield ProfileFinding(
                 "saturated",
                 task,
                 f"{task} is saturated: it is busy {busy / seconds:.0%} of the time, and those that it serves spend "
@@ -112,11 +112,11 @@ def _saturated(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: fl
             )
 
 
-def _starved(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: float) -> Iterator[Finding]:
+def _input_bound(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: float) -> Iterator[ProfileFinding]:
     waits = [span for span in spans if span.kind == WAITING and span.peer == INPUT]
     for task in tasks:
-        if (lost := _covered([span for span in waits if span.task == task])) >= _TELLING_SHARE * seconds:
-            yield Finding(
+        if (lost := _seconds_covered([span for span in waits if span.task == task])) >= _SIGNIFICANT_SHARE * seconds:
+            yield ProfileFinding(
                 "input",
                 task,
                 f"{task} waits for its dataset {lost / seconds:.0%} of the time. Try prefetch or a parallel map.",

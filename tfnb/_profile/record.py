@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from .._client.client import client
 from .._cluster import api
-from .._cluster.executor import require_seconds
-from .._spec.names import NOTEBOOK, abbreviate
-from .._util import logfilter, threads
-from .._util.text import duration_text, listing
+from .._cluster.cluster import DEFAULT_PAUSE, Task, Tasks
+from .._spec.names import NOTEBOOK, abbreviate_by
+from .._spec.options import require_seconds
+from .._util import duration_text, listing, logfilter, threads
 from .result import Profile
 from .spans import spans_of
 
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 
 DEFAULT_LIMIT = 30.0
 _START_TIMEOUT = 5.0
-_STOP_TIMEOUT = api.DEFAULT_PAUSE + 5
-_SETTLING = 0.02  # a task's profiler is taken a moment before it records
+_STOP_TIMEOUT = DEFAULT_PAUSE + 5
+_START_DELAY = 0.02  # a task's profiler begins to record a moment after it is claimed
 
 
 @contextlib.contextmanager
-def profile(on: api.Tasks = None, *, limit: float = DEFAULT_LIMIT) -> Iterator[Profile]:
+def profile(on: Tasks = None, *, limit: float = DEFAULT_LIMIT) -> Iterator[Profile]:
     """Profiles the notebook and tasks, by default all of them, while the ``with`` block runs.
 
     Only the first `limit` seconds are recorded, since each op's record stays in its task's memory until the end.
@@ -37,18 +37,20 @@ def profile(on: api.Tasks = None, *, limit: float = DEFAULT_LIMIT) -> Iterator[P
     __tracebackhide__ = True
     require_seconds("limit", limit)
     cluster = api.running_cluster() if on is None else api.current()
-    tasks = [cluster[slot.name] for slot in cluster._select("all" if on is None else on)] if cluster else []
+    tasks = cluster.select("all" if on is None else on) if cluster else []
     client.open()
     result = Profile()
-    with contextlib.closing(_Recording(float(limit))) as recording:
-        recording.start(tasks)
+    with contextlib.closing(_ProfileRecorder(float(limit))) as recorder:
+        recorder.start(tasks)
         try:
             yield result
         finally:
-            recording.finish(result)
+            recorder.finish(result)
 
 
-class _Recording:
+class _ProfileRecorder:
+    """The profiler sessions of the notebook and the tasks, which start and stop together."""
+
     def __init__(self, limit: float) -> None:
         from .._tf.profiler import LocalSession
 
@@ -61,7 +63,7 @@ class _Recording:
         with logfilter.diverted():
             self._local = LocalSession(self._length)
 
-    def start(self, tasks: list[api.Task]) -> None:
+    def start(self, tasks: list[Task]) -> None:
         from .._tf.profiler import NotRecorded, RemoteSession
 
         for task in tasks:
@@ -79,7 +81,7 @@ class _Recording:
             except NotRecorded as reason:
                 self._missing[name] = str(reason)
                 self._remote.pop(name).close()
-        time.sleep(_SETTLING)
+        time.sleep(_START_DELAY)
         self._began = time.time_ns()
 
     def finish(self, result: Profile) -> None:
@@ -97,7 +99,7 @@ class _Recording:
         lost_a_task = False
         for name, stopped in stops.items():
             try:
-                found[name] = self._on_our_clock(name, xplane.read(threads.result_of(stopped)))
+                found[name] = self._align_clock(name, xplane.read(threads.result_of(stopped)))
             except NotRecorded as reason:
                 self._missing[name] = str(reason)
                 lost_a_task |= isinstance(reason, Ended)
@@ -109,17 +111,18 @@ class _Recording:
             )
         if traced := sorted({name for trace in found.values() for name in trace.traced}):
             self._notes.append(f"This includes the tracing of {listing(traced)}, which a second run would not repeat.")
-        for reason_text in dict.fromkeys(self._missing.values()):
-            names = abbreviate(name for name, why in self._missing.items() if why == reason_text)
-            self._notes.append(f"Left out: {names}, which {reason_text}.")
+        self._notes += [f"Left out: {names}, which {why}." for why, names in abbreviate_by(self._missing).items()]
         end = max(end, self._began + 1000)
         spans = spans_of(found, self._began, end)
         if (cautions := warnings_about_collectives()) and (lost_a_task or any(span.in_collective for span in spans)):
             self._notes += cautions
         result._fill(list(found), spans, (end - self._began) / 1e9, self._notes)
 
-    def _on_our_clock(self, name: str, trace: Trace) -> Trace:
-        """A trace that begins before it was asked for, or ends after it came, is from a host with another clock."""
+    def _align_clock(self, name: str, trace: Trace) -> Trace:
+        """Shifts a task's trace onto the notebook's clock, if the two differ.
+
+        They do if the trace begins before it was asked for, or ends after it arrived.
+        """
         session = self._remote[name]
         most_ahead, least_ahead = trace.start - session.start_sent, trace.stop - session.answered
         if trace.stop - trace.start < self._length * 1e9:  # so it ended on request

@@ -1,7 +1,7 @@
-"""Tasks on other hosts.
+"""The back end for other hosts.
 
-    kernel ── liaison ── ssh or srun ── agent ── fork server ── tasks
+    kernel ── agent proxy ── a launcher's command, such as ssh ── agent ── fork server ── tasks
 
-The agent runs the local launcher on its host. They speak JSON lines over its stdin and stdout, so no key shows in
+The agent runs the local back end on its host. They speak JSON lines over its stdin and stdout, so no key shows in
 a process list, and no file system is shared.
 """

@@ -1,107 +1,99 @@
-"""tfnb's one process on another host. It ends everything there when the link closes or falls silent."""
-
-from __future__ import annotations
+"""tfnb's one process on another host. It ends everything there when the connection closes or falls silent."""
 
 import contextlib
+import json
 import os
-import queue
-import select
-import shutil
 import signal
-import subprocess
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 import psutil
 
 from .._errors import Error
-from .._util import processes, threads
-from . import protocol
-from .preflight import Surveyor
+from .._util import log, processes, threads
+from .._util.child import LineReader, Message, encode_line
+from .._util.logger import forward_log
+from .agent_proxy import HEARTBEAT_INTERVAL
+from .preflight import Preflight
 from .service import AgentService
 
-# These are quick, and their order matters. Any other order gets a thread of its own.
-_IN_ORDER = ("signal", "resume_later", "thaw", "reserve", "release")
+# These are quick, and their order matters. Any other call gets a thread of its own.
+_IN_ORDER = ("signal", "resume_later", "resume_all", "reserve")
 _BACKLOG = 4
 
 
 def main() -> None:
     # Whatever else is printed, here or by a child, must not get in among the messages.
-    outlet = os.dup(1)
+    output = os.dup(1)
     os.dup2(2, 1)
-    _Agent(outlet).run()
+    _Agent(output).run()
 
 
 class _Agent:
-    def __init__(self, outlet: int) -> None:
-        self._outlet = outlet
-        self._outbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+    """The loop that reads calls. A call names a method of `AgentService` or of `Preflight`."""
+
+    def __init__(self, output: int) -> None:
+        self._output = os.fdopen(output, "wb")
+        self._outbox = threads.SerialQueue("outbox")
+        self._in_order = threads.SerialQueue("calls")
         self._timeout = 60.0  # until the notebook has said
-        self._farewell: list[str] = []
+        self._cleanup_command: list[str] = []
         self._ending = False
-        self._surveyor = Surveyor()
-        self._service = AgentService(self._outbox.put, lambda: self._outbox.qsize() < _BACKLOG)
-        self._orders: dict[str, Callable[..., Any]] = {**self._surveyor.orders, **self._service.orders}
-        self._in_order = ThreadPoolExecutor(1)
+        forward_log(self._send)
+        self._preflight = Preflight()
+        self._service = AgentService(self._send, lambda: len(self._outbox) < _BACKLOG)
 
     def run(self) -> NoReturn:
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_ending", True))
-        threads.spawn("outlet", self._send)
         threads.spawn("mirror", self._service.mirror_for_ever)
-        orders, heard, beat_due = processes.LineReader(0), time.monotonic(), 0.0
+        calls, heard, heartbeat_due = LineReader(0), time.monotonic(), 0.0
         try:
-            # Nothing in this loop may wait for the link.
-            while not (self._ending or orders.ended):
-                if select.select([orders], [], [], 0.1)[0]:
+            # Nothing in this loop may wait for the connection.
+            while not (self._ending or calls.ended):
+                if calls.wait(0.1):
                     heard = time.monotonic()
-                    for order in filter(None, orders.read()):
-                        self._take(**order)
+                    for call in filter(None, map(json.loads, calls.read())):
+                        self._dispatch(**call)
                 elif time.monotonic() - heard > self._timeout:
                     break
-                if time.monotonic() > beat_due:
-                    beat_due = time.monotonic() + protocol.BEAT_INTERVAL
-                    self._outbox.put({"usage": self._service.usage()})
+                if time.monotonic() > heartbeat_due:
+                    heartbeat_due = time.monotonic() + HEARTBEAT_INTERVAL
+                    self._send(usage=self._service.usage())
         finally:
-            self._wind_up()
+            self._ending = True
+            self._service.close()
+            processes.clean_up(psutil.Process().children(), [str(self._service.root)], [self._cleanup_command])
+            os._exit(0)
 
-    def _take(self, do: str, serial: int | None = None, **arguments: Any) -> None:
-        if do == "terms":
-            self._timeout, self._farewell = arguments["timeout"], arguments["farewell"]
-            self._outbox.put({"serial": serial, "value": None})
-        elif do == "leave":
-            self._ending, self._farewell = True, []
-        elif do in _IN_ORDER:
-            self._in_order.submit(self._carry_out, do, serial, arguments)
+    def _dispatch(self, method: str, serial: int | None = None, **arguments: Any) -> None:
+        if method == "configure":
+            self._timeout, self._cleanup_command = arguments["timeout"], arguments["cleanup_command"]
+            self._send(serial=serial, value=None)
+        elif method == "leave":
+            self._ending, self._cleanup_command = True, []
+        elif method in _IN_ORDER:
+            self._in_order.submit(self._call, method, serial, arguments)
         else:
-            threads.spawn(do, self._carry_out, do, serial, arguments)
+            threads.spawn(method, self._call, method, serial, arguments)
 
-    def _carry_out(self, do: str, serial: int | None, arguments: dict[str, Any]) -> None:
+    def _call(self, method: str, serial: int | None, arguments: dict[str, Any]) -> None:
+        answer: Message
         try:
-            answer = {"value": self._orders[do](**arguments)}
+            owner = self._service if hasattr(self._service, method) else self._preflight
+            answer = {"value": getattr(owner, method)(**arguments)}
         except Exception as error:
-            answer = {"error": str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"}
+            log.debug("The call %r raised", method, exc_info=True)
+            parts = [error.cause, error.fix] if isinstance(error, Error) else [f"{type(error).__name__}: {error}"]
+            answer = {"error": parts}
         if serial is not None:
-            self._outbox.put({"serial": serial, **answer})
+            self._send(serial=serial, **answer)
 
-    def _send(self) -> None:
-        with contextlib.suppress(OSError), os.fdopen(self._outlet, "wb") as stream:
-            stream.write(b"\n" + protocol.OPENING + b"\n")
-            while True:
-                message = self._outbox.get()
-                if not self._ending:  # tasks that end with their host are not news of their own
-                    stream.write(processes.encode_line(message))
-                    stream.flush()
+    def _send(self, **message: Any) -> None:
+        self._outbox.submit(self._write, message)
 
-    def _wind_up(self) -> NoReturn:
-        self._ending = True
-        self._service.close()
-        killed = processes.kill_trees(psutil.Process().children())
-        threads.wait_until(lambda: not any(map(processes.is_alive, killed)), timeout=5)
-        shutil.rmtree(self._service.root, ignore_errors=True)
-        if self._farewell:
-            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-                subprocess.run(self._farewell, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
-        os._exit(0)
+    def _write(self, message: Message) -> None:
+        if not self._ending:  # tasks that end with their host need no report of their own
+            with contextlib.suppress(OSError):
+                self._output.write(encode_line(message))
+                self._output.flush()

@@ -1,127 +1,115 @@
-"""The notebook's end of a link to one host. Its arguments are the kernel's id, the timeout, and ssh's command.
+"""The local process between the kernel and one agent. Its arguments are the timeout and the launcher's command.
 
 It sends the heartbeat and writes the logs, so neither stops while the kernel is stuck in a call that holds the GIL.
 """
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import json
-import os
 import queue
-import select
 import signal
 import subprocess
-import sys
-import tempfile
-import threading
 import time
 from pathlib import Path
-from typing import IO, Any
 
-from .._util import processes, threads
-from .._watchdog.watchlist import THAW
-from . import protocol
+from .._util import threads
+from .._util.child import LineReader, Message, Parent, encode_line
+from .._version import __version__
+from .._watchdog.main import RESUME_SIGNAL
 
 _OPENING_TIMEOUT = 60
-_LAST_WORDS = 4000
+HEARTBEAT_INTERVAL = 1.0
+# The agent's first line, which a JSON line with its version follows. Whatever comes before it is a login script's.
+_OPENING = b"tfnb-agent-speaking"
+# What starts an agent. This must run in any Python, and with any version of tfnb.
+BOOTSTRAP = (
+    "import sys; sys.path[:] = filter(None, sys.path); import json, tfnb; "
+    f'print(); print("{_OPENING.decode()}"); print(json.dumps(dict(version=tfnb.__version__))); sys.stdout.flush(); '
+    f'tfnb.__version__ == "{__version__}" or sys.exit(1); '
+    "import tfnb._remote.agent; tfnb._remote.agent.main()"
+)
 
 
 def main() -> None:
-    kernel, timeout, command = sys.argv[1:]
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with tempfile.TemporaryFile() as errors:
-        _Liaison(int(kernel), float(timeout), json.loads(command), errors).run()
+    _AgentProxy(Parent()).run()
 
 
-class _Liaison:
-    def __init__(self, kernel: int, timeout: float, command: list[str], errors: IO[bytes]) -> None:
+class _AgentProxy:
+    """The relay of calls to the agent, and of its answers and reports to the kernel."""
+
+    def __init__(self, kernel: Parent) -> None:
         self._kernel = kernel
-        self._timeout = timeout
-        self._errors = errors
-        self._carrier = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors)
-        self._down: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._up: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._timeout = float(kernel.args[0])
+        # It shares this process's stderr, which the kernel reads.
+        self._command = subprocess.Popen(json.loads(kernel.args[1]), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._to_agent: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._to_kernel = threads.SerialQueue("to-kernel")
         # Only the kernel names files of this host.
         self._files: dict[str, dict[str, str]] = {}
-        self._dismissed = threading.Event()
 
     def run(self) -> None:
-        signal.signal(THAW, lambda *_: self._down.put({"do": "thaw"}))
-        threads.spawn("orders", self._take_orders)
-        threads.spawn("down", self._send_down)
-        reporter = threads.spawn("up", self._send_up)
-        silent = self._listen()
+        signal.signal(RESUME_SIGNAL, lambda *_: self._to_agent.put({"method": "resume_all"}))
+        threads.spawn("from-kernel", self._read_kernel)
+        threads.spawn("to-agent", self._write_agent)
+        silent = self._read_agent()
         if silent:
-            self._carrier.terminate()
-        self._down.put(None)
+            self._command.terminate()
+        self._to_agent.put(None)
         try:
-            self._carrier.wait(3)
+            self._command.wait(3)
         except subprocess.TimeoutExpired:
-            self._carrier.kill()
-        size = os.fstat(self._errors.fileno()).st_size
-        words = os.pread(self._errors.fileno(), _LAST_WORDS, max(0, size - _LAST_WORDS)).decode(errors="replace")
-        self._up.put({"lost": {"silent": silent, "code": self._carrier.wait(), "words": words.strip()}})
-        self._up.put(None)
-        while reporter.is_alive() and os.getppid() == self._kernel:
-            reporter.join(0.5)
+            self._command.kill()
+        self._to_kernel.submit(self._kernel.send, disconnect=self._command.wait(), silent=silent)
+        sender = self._to_kernel.close()
+        while sender.is_alive() and self._kernel.is_alive:
+            sender.join(0.5)
 
-    def _listen(self) -> bool:
-        """Returns when the link has ended: true if it did so by falling silent."""
-        assert self._carrier.stdout
-        stream, partial, opened = self._carrier.stdout.fileno(), b"", False
+    def _read_agent(self) -> bool:
+        """Reads until the connection ends. Returns whether it did so by falling silent."""
+        assert self._command.stdout
+        reader, opened, messages = LineReader(self._command.stdout.fileno()), False, 0
         deadline = time.monotonic() + max(self._timeout, _OPENING_TIMEOUT)
-        while os.getppid() == self._kernel and not self._dismissed.is_set():
-            if not select.select([stream], [], [], 0.2)[0]:
+        while self._kernel.is_alive and not reader.ended:
+            if not reader.wait(0.2):
                 if time.monotonic() > deadline:
                     return True
                 continue
-            if not (data := os.read(stream, 1 << 20)):
-                break
-            *lines, partial = (partial + data).split(b"\n")
-            for line in lines:
+            for line in reader.read():
                 if opened and line.startswith(b"{"):
                     with contextlib.suppress(ValueError):  # from something that a login script left running
-                        self._take(json.loads(line))
-                opened = opened or line.strip() == protocol.OPENING
-            if opened:
+                        self._handle(json.loads(line))
+                        messages += 1
+                opened = opened or line.strip() == _OPENING
+            if messages > 1:  # the first is the version, which comes before the agent's slow imports
                 deadline = time.monotonic() + self._timeout
         return False
 
-    def _take(self, message: dict[str, Any]) -> None:
+    def _handle(self, message: Message) -> None:
         if "file" not in message:
-            self._up.put(message)
+            self._to_kernel.submit(self._kernel.send, **message)
             return
         with contextlib.suppress(KeyError, TypeError, OSError):  # its run is over
             path = Path(self._files[message["key"]][message["file"]])
             with path.open("ab" if message["file"] == "log" else "wb") as file:
                 file.write(base64.b64decode(message["data"]))
 
-    def _take_orders(self) -> None:
-        orders = processes.LineReader(0)
-        while not orders.ended:
-            for order in orders.read():
-                if files := order.pop("files", None):
-                    self._files[order["key"]] = files
-                self._down.put(order)
-        self._dismissed.set()
+    def _read_kernel(self) -> None:
+        while self._kernel.is_alive:
+            for call in self._kernel.receive(1):
+                if files := call.pop("files", None):
+                    self._files[call["key"]] = files
+                self._to_agent.put(call)
 
-    def _send_down(self) -> None:
-        assert self._carrier.stdin
-        with contextlib.suppress(OSError), self._carrier.stdin as stream:
+    def _write_agent(self) -> None:
+        assert self._command.stdin
+        with contextlib.suppress(OSError), self._command.stdin as stream:
             while True:
                 try:
-                    order = self._down.get(timeout=protocol.BEAT_INTERVAL)
+                    call = self._to_agent.get(timeout=HEARTBEAT_INTERVAL)
                 except queue.Empty:
-                    order = {}
-                if order is None:
+                    call = {}  # the heartbeat
+                if call is None:
                     return
-                stream.write(processes.encode_line(order))
-                stream.flush()
-
-    def _send_up(self) -> None:
-        with contextlib.suppress(OSError), open(1, "wb", closefd=False) as stream:
-            for message in iter(self._up.get, None):
-                stream.write(processes.encode_line(message))
+                stream.write(encode_line(call))
                 stream.flush()

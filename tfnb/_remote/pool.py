@@ -1,6 +1,4 @@
-"""The hosts of one cluster: got, checked, and given back."""
-
-from __future__ import annotations
+"""The hosts of one cluster: acquired, checked, and given back."""
 
 from collections.abc import Callable
 from concurrent import futures
@@ -8,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from .._errors import Error
+from .._launchers.base import Launcher
 from .._net import firewall, proxy, sockets
-from .._util import events, settings, threads
-from .._util.text import listing
+from .._util import events, listing, settings, threads
 from . import preflight
+from .client import version_error
 from .host import Host
-from .launchers import base
 
 _NETWORK_FIX = (
     "TensorFlow's hosts call each other directly, on ports that are picked at random: check firewalls, NAT and "
@@ -22,23 +20,24 @@ _NETWORK_FIX = (
 
 
 class HostPool:
-    def __init__(self, carrier: base.Transport, python: str, legacy_keras: bool) -> None:
+    """The hosts that a launcher gave, each with an agent, and the addresses by which they know each other."""
+
+    def __init__(self, launcher: Launcher, legacy_keras: bool) -> None:
+        self.launcher = launcher
         self.hosts: dict[str, Host] = {}
         self.notebook_host = sockets.LOOPBACK
         self.peers: list[str] = []
         self.unrestricted: list[str] = []  # the hosts on which tasks' ports are open to everyone
         self.timeout = settings.host_timeout()
-        self.raise_if_cancelled: Callable[[], object] = lambda: None
-        self._transport = carrier
-        self._python = python
+        self._raise_if_cancelled: Callable[[], object] = lambda: None
         self._legacy_keras = legacy_keras
 
     def open(self, raise_if_cancelled: Callable[[], object]) -> None:
-        self.raise_if_cancelled = raise_if_cancelled
-        names = self._transport.acquire(raise_if_cancelled)
-        events.publish(events.StartProgressed(f"Checking {listing(names)}"))
+        self._raise_if_cancelled = raise_if_cancelled
+        names = self.launcher.acquire(raise_if_cancelled)
+        events.publish(events.Progressed(f"Checking {listing(names)}"))
         for name in names:
-            self.hosts[name] = Host(name, self._transport, self.timeout)
+            self.hosts[name] = Host(name, self.launcher, self.timeout, raise_if_cancelled)
         self._check_software()
         self._find_addresses()
         self._check_network()
@@ -47,83 +46,87 @@ class HostPool:
         for host in self.hosts.values():
             host.call("leave")  # so that they all clean up at once
         for host in self.hosts.values():
-            host.channel.close()
-        self._transport.release()
+            host.agent.close()
+        self.launcher.release()
 
-    def _ask_all(self, do: str, arguments: Callable[[Host], dict[str, Any]]) -> dict[Host, Any]:
-        calls = {host: host.call(do, **arguments(host)) for host in self.hosts.values()}
-        return {host: host.result(call, self.raise_if_cancelled) for host, call in calls.items()}
+    def _ask_all(self, method: str, arguments: Callable[[Host], dict[str, Any]]) -> dict[Host, Any]:
+        calls = {host: host.call(method, **arguments(host)) for host in self.hosts.values()}
+        return {host: host.result(call) for host, call in calls.items()}
 
     def _check_software(self) -> None:
-        """Names every host at fault, so that one attempt shows all that there is to mend."""
-        question = {"launcher": self._transport.name, "interface": settings.interface()}
+        """Checks each host's versions. It names every host at fault, so that one attempt shows all."""
+        question = {"launcher": self.launcher.name, "interface": settings.interface()}
         calls = {host: host.call("describe", **question) for host in self.hosts.values()}
         faults = []
         for host, call in calls.items():
             try:
-                self._vet(host, host.result(call, self.raise_if_cancelled))
+                self._check_host(host, host.result(call))
             except Error as error:
-                self.raise_if_cancelled()
-                faults.append(str(error))
+                self._raise_if_cancelled()
+                faults.append(error)
         if faults:
             more = [f"{len(faults) - 4} more hosts are at fault."] if len(faults) > 4 else []
-            raise Error("\n\n".join(faults[:4] + more))
+            causes, fixes = [fault.cause for fault in faults[:4]], dict.fromkeys(fault.fix for fault in faults[:4])
+            message = "\n\n".join([*map(str, faults[:4]), *more])
+            raise Error("\n".join(causes + more), "\n".join(fixes), message=message)
 
-    def _vet(self, host: Host, facts: dict[str, Any]) -> None:
+    def _check_host(self, host: Host, facts: dict[str, Any]) -> None:
         for name, ours in preflight.versions().items():
             if (theirs := facts["versions"][name]) != ours:
                 has = f"{name} {theirs}" if theirs else f"no {name}"
-                raise Error(f"{host.name} has {has}, and the notebook has {ours}.", base.same_version(self._python))
+                raise version_error(host.name, has, ours, self.launcher.python)
         if self._legacy_keras and not facts["has_legacy_keras"]:
-            raise Error(f"--legacy-keras needs tf-keras, and {host.name} lacks it.", f"Install it for {self._python}.")
+            raise Error(
+                f"--legacy-keras needs tf-keras, and {host.name} lacks it.", f"Install it for {self.launcher.python}."
+            )
         host.address, host.gpus = facts["address"], facts["gpus"]
 
     def _find_addresses(self) -> None:
-        """A host that was reached through loopback is taken to be the notebook's own."""
-        distant = [host for host in self.hosts.values() if host.address != sockets.LOOPBACK]
-        if not distant:
+        """Finds the notebook's address and the peers. A host reached through loopback is the notebook's own."""
+        remote = [host for host in self.hosts.values() if host.address != sockets.LOOPBACK]
+        if not remote:
             return
         sources = []
-        for host in distant:
+        for host in remote:
             try:
                 sources.append(sockets.source_toward(host.address))
             except OSError as error:
-                raise _no_way("The notebook", host.name, host.address, error.strerror) from None
+                raise _unreachable("The notebook", host.name, host.address, error.strerror) from None
         self.notebook_host = firewall.address_on(settings.interface()) or sources[0]
         for host in self.hosts.values():
-            host.address = host.address if host in distant else self.notebook_host
+            host.address = host.address if host in remote else self.notebook_host
         addresses = [self.notebook_host, *(host.address for host in self.hosts.values())]
         # A host with several interfaces may call from another address than it is called at.
         theirs = self._ask_all("sources", lambda _: {"targets": addresses})
         self.peers = list(dict.fromkeys([*addresses, *sources, *(ip for found in theirs.values() for ip in found)]))
 
     def _check_network(self) -> None:
-        beacons = self._ask_all("light_beacon", lambda host: {"own": host.address, "peers": self.peers})
-        self.unrestricted = [host.name for host, beacon in beacons.items() if not beacon.pop("confined")]
+        probes = self._ask_all("open_probe", lambda host: {"own": host.address, "peers": self.peers})
+        self.unrestricted = [host.name for host, probe in probes.items() if not probe.pop("restricted")]
         own = preflight.ConnectivityProbe(sockets.LOOPBACK)
-        door, ports = proxy.open_proxy(self.notebook_host, [own.port], self.peers)
+        relay, ports = proxy.open_proxy(self.notebook_host, [own.port], self.peers)
         try:
             targets = {"the notebook": {"address": f"{self.notebook_host}:{ports[own.port]}", "word": own.word}}
-            self._call_beacons(targets | {host.name: beacon for host, beacon in beacons.items()})
+            self._call_probes(targets | {host.name: probe for host, probe in probes.items()})
         finally:
-            door.close()
+            relay.close()
             own.close()
-        self._ask_all("douse_beacon", lambda _: {})
+        self._ask_all("close_probe", lambda _: {})
 
-    def _call_beacons(self, targets: dict[str, dict[str, str]]) -> None:
-        """Everyone calls everyone."""
+    def _call_probes(self, targets: dict[str, dict[str, str]]) -> None:
+        """Has every host, and the notebook, connect to every probe."""
         calls = []
-        for target, beacon in targets.items():
-            ours = threads.in_background("beacon", partial(preflight.call_beacon, **beacon))
-            calls += [(host.name, target, host.call("call_beacon", **beacon)) for host in self.hosts.values()]
+        for target, probe in targets.items():
+            ours = threads.in_background("probe", partial(preflight.Preflight.call_probe, **probe))
+            calls += [(host.name, target, host.call("call_probe", **probe)) for host in self.hosts.values()]
             calls.append(("The notebook", target, ours))
         for caller, target, call in calls:
             while not futures.wait([call], 0.05).done:
-                self.raise_if_cancelled()
-            if trouble := call.result():
-                raise _no_way(caller, target, targets[target]["address"], trouble)
+                self._raise_if_cancelled()
+            if problem := call.result():
+                raise _unreachable(caller, target, targets[target]["address"], problem)
 
 
-def _no_way(caller: str, target: str, address: str, trouble: str | None) -> Error:
+def _unreachable(caller: str, target: str, address: str, problem: str | None) -> Error:
     way = "has no route back to" if target == "the notebook" else "can't connect to"
-    return Error(f"{caller} {way} {target} at {address}: {trouble}.", _NETWORK_FIX)
+    return Error(f"{caller} {way} {target} at {address}: {problem}.", _NETWORK_FIX)

@@ -1,7 +1,5 @@
 """What an agent finds out about its host and its network, before any task starts."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.metadata
 import importlib.util
@@ -9,11 +7,11 @@ import os
 import platform
 import secrets
 import socket
-from collections.abc import Callable
 from typing import Any
 
 import psutil
 
+from .. import _launchers
 from .._errors import Error
 from .._launch import gpus
 from .._net import firewall, sockets
@@ -24,7 +22,7 @@ _CALL_TIMEOUT = 5
 
 
 def versions() -> dict[str, str | None]:
-    """Those that must be the same on every host: code travels as bytecode, and graphs name TensorFlow's ops."""
+    """The versions that must be the same on every host: code travels as bytecode, and graphs name TensorFlow's ops."""
     found = None
     for name in reversed(_DISTRIBUTIONS):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -34,13 +32,13 @@ def versions() -> dict[str, str | None]:
 
 
 class ConnectivityProbe:
-    """Answers each caller with a word, which shows that it reached this host and not just any at that address."""
+    """A listener that answers with a random word, which shows that a caller reached this host and no other."""
 
     def __init__(self, host: str) -> None:
         self.word = secrets.token_hex(8)
         self._listener = socket.create_server((host, 0))
         self.port: int = self._listener.getsockname()[1]
-        threads.spawn("beacon", self._answer)
+        threads.spawn("probe", self._answer)
 
     def _answer(self) -> None:
         with self._listener, contextlib.suppress(OSError):
@@ -54,73 +52,64 @@ class ConnectivityProbe:
         firewall.release(self.port)
 
 
-def call_beacon(address: str, word: str) -> str | None:
-    """What went wrong, if anything did."""
-    try:
-        with socket.create_connection(sockets.split_address(address), _CALL_TIMEOUT) as connection:
-            answer = connection.recv(len(word))
-    except OSError as error:
-        return error.strerror or f"no answer in {_CALL_TIMEOUT} s"
-    if not answer:
-        return "the call arrived from an unexpected address, as it does through NAT"
-    return None if answer == word.encode() else "another machine answers there"
+class Preflight:
+    """The agent's methods for the checks before a start."""
 
+    _probe: ConnectivityProbe
 
-class Surveyor:
-    def __init__(self) -> None:
-        self._beacon: ConnectivityProbe | None = None
-        self.orders: dict[str, Callable[..., Any]] = {
-            "describe": _describe,
-            "sources": _sources,
-            "free_memory": lambda: psutil.virtual_memory().available,
-            "light_beacon": self._light_beacon,
-            "call_beacon": call_beacon,
-            "douse_beacon": lambda: self._beacon.close() if self._beacon else None,
+    def describe(self, launcher: str, interface: str) -> dict[str, Any]:
+        reached_at = _launchers.registered()[launcher].inspect_host()
+        return {
+            "versions": versions(),
+            "has_legacy_keras": bool(importlib.util.find_spec("tf_keras")),
+            "address": _own_address(reached_at, interface),
+            "gpus": gpus.available(os.environ.get(gpus.VISIBLE)),
         }
 
-    def _light_beacon(self, own: str, peers: list[str]) -> dict[str, Any]:
-        """It is confined as a task's server will be, so what reaches it will reach that."""
-        local = own == sockets.LOOPBACK
-        beacon = self._beacon = ConnectivityProbe("")
-        restricted = (
-            sockets.restrict_to_loopback(f":{beacon.port}") if local else firewall.restrict_to(beacon.port, own, peers)
-        )
-        return {"address": f"{own}:{beacon.port}", "word": beacon.word, "confined": restricted}
+    def free_memory(self) -> int:
+        return psutil.virtual_memory().available
+
+    def sources(self, targets: list[str]) -> list[str]:
+        """The addresses that this host calls the targets from."""
+        sources = []
+        for target in targets:
+            with contextlib.suppress(OSError):  # no route, which the probes will show
+                sources.append(sockets.source_toward(target))
+        return sources
+
+    def open_probe(self, own: str, peers: list[str]) -> dict[str, Any]:
+        """Opens a probe that is restricted as a task's server will be, so what reaches it will reach that."""
+        probe = self._probe = ConnectivityProbe("")
+        restricted = firewall.restrict_to(probe.port, own, peers)
+        return {"address": f"{own}:{probe.port}", "word": probe.word, "restricted": restricted}
+
+    def close_probe(self) -> None:
+        self._probe.close()
+
+    @staticmethod
+    def call_probe(address: str, word: str) -> str | None:
+        """Connects to a probe. Returns what went wrong, if anything did."""
+        try:
+            with socket.create_connection(sockets.split_address(address), _CALL_TIMEOUT) as connection:
+                answer = connection.recv(len(word))
+        except OSError as error:
+            return error.strerror or f"no answer in {_CALL_TIMEOUT} s"
+        if not answer:
+            return "the call arrived from an unexpected address, as it does through NAT"
+        return None if answer == word.encode() else "another machine answers there"
 
 
-def _describe(launcher: str, interface: str) -> dict[str, Any]:
-    if launcher == "slurm":
-        os.environ.setdefault(gpus.VISIBLE, "")  # a node's other GPUs belong to other jobs
-    return {
-        "versions": versions(),
-        "has_legacy_keras": bool(importlib.util.find_spec("tf_keras")),
-        "address": _own_address(launcher, interface),
-        "gpus": gpus.available(os.environ.get(gpus.VISIBLE)),
-    }
-
-
-def _own_address(launcher: str, interface: str) -> str:
+def _own_address(reached_at: str, interface: str) -> str:
+    """The IPv4 address of `interface`, or else of the one by which the notebook reached this host."""
     if not interface:
-        if launcher == "slurm":
-            address = sockets.source_toward(os.environ["SLURM_LAUNCH_NODE_IPADDR"])
-        else:
-            address = [*os.environ.get("SSH_CONNECTION", "").split()[2:3], sockets.LOOPBACK][0].removeprefix("::ffff:")
-        if sockets.is_loopback(address):
+        if sockets.is_loopback(reached_at):
             return sockets.LOOPBACK
-        if ":" not in address:
-            return address
-        interface = firewall.interface_of(address)
+        if ":" not in reached_at:
+            return reached_at
+        interface = firewall.interface_of(reached_at)
     if found := firewall.address_on(interface):
         return found
     raise Error(
         f"The interface {interface!r} has no IPv4 address.",
         "Set TFNB_INTERFACE to the name of one that every host has; `ip address` lists them.",
     )
-
-
-def _sources(targets: list[str]) -> list[str]:
-    sources = []
-    for target in targets:
-        with contextlib.suppress(OSError):  # no route, which the beacons will show
-            sources.append(sockets.source_toward(target))
-    return sources

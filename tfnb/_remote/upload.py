@@ -1,6 +1,4 @@
-"""A script, and the modules beside it that it imports, on their way to a host that may not have them."""
-
-from __future__ import annotations
+"""Copies a script, and the modules beside it that it imports, to a host that may not have them."""
 
 import ast
 import base64
@@ -11,7 +9,7 @@ from pathlib import Path
 
 
 def pack(script: Path) -> dict[str, str]:
-    """By path from the script's folder. Nothing else there is taken: that may well be a home folder."""
+    """The files' contents, by path from the script's folder. Nothing else there is taken: it may be a home folder."""
     folder, files = script.parent, [script]
     for file in files:
         for name in _imported_names(file):

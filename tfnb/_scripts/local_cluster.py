@@ -1,77 +1,69 @@
 """``tf.test.create_local_cluster``, with servers that are processes and can be stopped."""
 
-from __future__ import annotations
-
 import functools
 import os
 import warnings
-from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from .._errors import Error
-from .._launch.backend import Site
-from .._launch.instance import Incarnation
-from .._launch.local import launcher
-from .._launch.status import Status
+from .._launch.backend import Process, Status
+from .._launch.group import ProcessGroup
+from .._launch.local import LocalBackend
+from .._launch.tasks import TaskInstance, TaskSlot
 from .._net import sockets
+from .._spec.options import INTER_OP_THREADS
 from .._spec.shape import Shape
 from .._util import threads
-from .crew import START_TIMEOUT, Crew, Hand
+from .hooks import exposure_warning
 
-# A blocked op, such as a dequeue, holds one of these; with one a core, two of them deadlock a laptop's server.
-_INTER_OP_THREADS = 16
-
-_instances: dict[str, Incarnation] = {}  # of every such server, by address
+_instances: dict[str, TaskInstance] = {}  # of every such server, by address
 
 
 class LocalServer:
     """A ``tf.distribute.Server`` in a process of its own."""
 
-    def __init__(self, crew: Crew, hand: Hand, server_def: Any) -> None:
-        self._crew = crew
-        self._hand = hand
-        self._life = _instances[hand.port.address] = Incarnation(hand.name, hand.port.address)
-        self.name = hand.name
-        self.target = f"grpc://{hand.port.address}"
+    __module__ = "tfnb"
+
+    def __init__(self, group: ProcessGroup, slot: TaskSlot, server_def: Any) -> None:
+        self._group, self._slot = group, slot
+        self._instance = _instances[slot.address] = slot.instance
+        self.name = slot.name
+        self.target = f"grpc://{slot.address}"
         self.server_def = server_def
 
     @property
     def pid(self) -> int | None:
-        return self._hand.process.pid if self._hand.process else None
+        return self._instance.process.pid or None
 
     @property
     def output(self) -> str:
         """All that the server has written so far, such as the lines of ``tf.print``."""
-        return self._hand.log.text()
+        return self._slot.log.text()
 
     def start(self) -> None:
         """Does nothing, as with any server that has started."""
 
     def stop(self) -> None:
         """Ends the process, as a failed machine would. The last server to stop takes the cluster's files with it."""
-        self._life.exit_reason = "was stopped"
-        self._crew.kill([self._hand])
-        _sessions().free_stranded_calls()
-        if all(hand.exit for hand in self._crew.hands):
-            self._crew.dismiss()
-
-    def _notice_death(self) -> None:
-        if self._hand.exit and not self._life.exit_reason:
-            self._life.exit_reason = f"died ({self._hand.exit})"
-            threads.spawn("free-sessions", _sessions().free_stranded_calls)
+        self._instance.exit_reason = "was stopped"
+        self._group.kill([self._instance])
+        _session_guard().free_blocked_calls()
+        if all(slot.instance.process.exit for slot in self._group.slots.values()):
+            threads.uninterrupted("close", self._group.close)
 
     def __repr__(self) -> str:
-        return f"<LocalServer {self.name}{' stopped' if self._hand.exit else ''}>"
+        return f"<LocalServer {self.name}{' stopped' if self._instance.process.exit else ''}>"
 
 
 class LocalCluster(tuple[list[LocalServer], list[LocalServer]]):
     """The pair ``(workers, ps)``. It also has ``chief``, ``evaluator`` and ``spec``, and is a context manager."""
 
+    __module__ = "tfnb"
+
     spec: Any
     chief: LocalServer | None
     evaluator: LocalServer | None
-    _servers: list[LocalServer]
-    _crew: Crew
+    _group: ProcessGroup
 
     @property
     def workers(self) -> list[LocalServer]:
@@ -83,9 +75,13 @@ class LocalCluster(tuple[list[LocalServer], list[LocalServer]]):
 
     def stop(self) -> None:
         """Ends every server, and removes the cluster's files."""
-        _stop(self._crew, self._servers)
+        for slot in self._group.slots.values():
+            slot.instance.exit_reason = "was stopped"
+        threads.uninterrupted("stop", self._group.stop)
+        _session_guard().free_blocked_calls()
+        threads.uninterrupted("close", self._group.close)
 
-    def __enter__(self) -> LocalCluster:
+    def __enter__(self) -> "LocalCluster":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -111,37 +107,41 @@ def create_local_cluster(
     counts = {"chief": int(bool(has_chief)), "worker": num_workers, "ps": num_ps, "evaluator": int(bool(has_eval))}
     if all(count == 0 for count in counts.values()):
         raise Error("A cluster needs at least one task.", "Ask for some, as in: create_local_cluster(2, 1)")
-    crew = Crew(Site(Shape.of(counts).names, launcher.beside()), {})
+    group = ProcessGroup(LocalBackend(Shape.of(counts).names, is_lease=True), {}, _on_change)
+    group.backend.require_memory()
     servers: list[LocalServer] = []
     try:
-        crew.allocate()
+        threads.uninterrupted("open", group.open)
+        is_ready = threads.uninterrupted("prepare", group.prepare)
         import tensorflow as tf  # beside the fork server's own import
 
         if not isinstance(protocol, str | None):
             raise Error(f"The protocol is {protocol!r}.", 'Give its name, such as "grpc".')
         configs = {"worker": _config("worker_config", worker_config), "ps": _config("ps_config", ps_config)}
-        spec = tf.train.ClusterSpec(crew.hosts)
-        for hand in crew.hands:
+        spec = tf.train.ClusterSpec(group.addresses)
+        for slot in group.slots.values():
             server_def = tf.train.ServerDef(
                 cluster=spec.as_cluster_def(),
-                job_name=hand.job,
-                task_index=hand.index,
+                job_name=slot.job,
+                task_index=slot.index,
                 protocol=protocol or "grpc",
-                default_session_config=configs.get(hand.job, configs["worker"]),
+                default_session_config=configs.get(slot.job, configs["worker"]),
             )
-            servers.append(LocalServer(crew, hand, server_def))
-        _start(crew, servers)
+            servers.append(LocalServer(group, slot, server_def))
+        group.wait(is_ready)
+        for server in servers:
+            slot = server._slot
+            settings = {"server_def": server.server_def.SerializeToString().hex(), "status": str(slot.status_path)}
+            threads.uninterrupted("launch", group.launch, slot, "tfnb._scripts.server_main", settings)
+        _await_servers(group)
     except BaseException:
-        crew.dismiss()
+        threads.uninterrupted("close", group.close)
         raise
-    _sessions()
-    for server in servers:
-        server._hand.on_change = server._notice_death
     os.environ.update(sockets.proxy_bypass(os.environ))
-    jobs = {job: [server for server in servers if server._hand.job == job] for job in counts}
+    jobs = {job: [server for server in servers if server._slot.job == job] for job in counts}
     cluster = LocalCluster((jobs["worker"], jobs["ps"]))
     cluster.chief, cluster.evaluator = (next(iter(jobs[job]), None) for job in ("chief", "evaluator"))
-    cluster.spec, cluster._servers, cluster._crew = spec, servers, crew
+    cluster.spec, cluster._group = spec, group
     return cluster
 
 
@@ -150,52 +150,38 @@ def _config(argument: str, given: Any) -> Any:
 
     if not isinstance(given, tf.compat.v1.ConfigProto | None):
         raise Error(f"{argument} is {given!r}.", "Give a tf.compat.v1.ConfigProto, or None.")
-    config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=_INTER_OP_THREADS)
+    config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=INTER_OP_THREADS)
     if given is not None:
         config.MergeFrom(given)
     return config
 
 
-def _start(crew: Crew, servers: list[LocalServer]) -> None:
-    def is_serving(hand: Hand) -> bool:
-        exit, note = hand.exit, Status.read(hand.note_path)
+def _await_servers(group: ProcessGroup) -> None:
+    def status_of(slot: TaskSlot) -> Status | None:
+        exit, status = slot.instance.process.exit, Status.read(slot.status_path)
         if exit:
             raise Error(
-                f"{hand.name} could not start ({exit}): {note.error if note else hand.log.last_lines(0)}",
+                f"{slot.name} could not start ({exit}): {status.error if status else slot.log.last_lines(0)}",
                 'Check the configs and the protocol. TensorFlow\'s standard builds have only "grpc".',
             )
-        return bool(note and note.joined)
+        return status if status and status.joined else None
 
-    def wait(condition: Callable[[], bool]) -> None:
-        if not threads.wait_until(condition, START_TIMEOUT, 0.01):
-            raise Error(f"The servers did not start in {START_TIMEOUT} s.", "Check the host's load, and try again.")
-
-    wait(crew.is_ready)
-    for server in servers:
-        settings = {"server_def": server.server_def.SerializeToString().hex(), "note": str(server._hand.note_path)}
-        crew.launch(server._hand, "tfnb._scripts.server_main", settings, {})
-    wait(lambda: all(map(is_serving, crew.hands)))
-    for hand in crew.hands:
-        if exposed := [line for line in hand.log.text().splitlines() if line.startswith("tfnb: ")]:
-            warnings.warn(exposed[0].removeprefix("tfnb: "), stacklevel=3)
+    group.wait(lambda: all(map(status_of, group.slots.values())))
+    _session_guard()
+    for slot in group.slots.values():
+        slot.instance.serving = True
+        if (status := status_of(slot)) and status.exposed:
+            warnings.warn(exposure_warning(sockets.split_address(slot.address)[1]), stacklevel=3)
 
 
-def _stop(crew: Crew, servers: list[LocalServer]) -> None:
-    for server in servers:
-        server._life.exit_reason = "was stopped"
-    crew.stop()
-    _sessions().free_stranded_calls()
-    crew.dismiss()
-
-
-class _NoExplanations:
-    def explain(self, *_: object) -> None:
-        """The usual ones speak of %tfcluster."""
+def _on_change(instance: TaskInstance, process: Process) -> None:
+    if process.exit and instance.set_exit_reason(process.exit.reason) and instance.serving:
+        threads.spawn("free-sessions", _session_guard().free_blocked_calls)
 
 
 @functools.cache
-def _sessions() -> Any:
-    """Without this, a Session that outlives its server hangs for ever, even in its destructor."""
-    from .._client.sessions import Sessions
+def _session_guard() -> Any:
+    """The guard without which a Session that outlives its server hangs for ever, even in its destructor."""
+    from .._client.sessions import SessionGuard  # it imports TensorFlow
 
-    return Sessions(_instances, cast(Any, _NoExplanations()))
+    return SessionGuard(_instances)  # with no explanations, which would speak of %tfcluster

@@ -2,221 +2,282 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+import enum
 import json
 import math
 import os
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from .._cluster import api
+from .._cluster.api import running_cluster
 from .._errors import Error, TaskError
-from .._launch.backend import Site
-from .._launch.process import Exit
-from .._launch.status import Status
+from .._launch.backend import Exit, Status
+from .._launch.group import START_TIMEOUT, ProcessGroup
+from .._launch.local import LocalBackend
+from .._launch.tasks import TaskSlot
 from .._spec.names import abbreviate
+from .._spec.options import DEFAULT_GRACE
 from .._stacks import analyze
 from .._util import threads
-from . import env_scan
-from .advice import advice_for
-from .crew import START_TIMEOUT, Crew, Hand
-from .script import Script
+from .._util.hints import Scope, hint_for
+from .script import Script, settings_before_import
 
 _POLL = 0.02
-# How long a failed task may take over its atexit handlers, and a ps over its last words.
+# How long a failed task may take over its atexit handlers, and a ps over its last lines.
 _EXIT_TIMEOUT = 3.0
 _PS_TIMEOUT = 1.0
 _TIMED_OUT = 124  # as with timeout(1)
 _LINES_OF_TRACEBACK = 24
 
-under_way: list[ScriptRun] = []
+View = Callable[["ScriptRun"], contextlib.AbstractContextManager[object]]
+
+active_runs: list[ScriptRun] = []
+_view: contextvars.ContextVar[View] = contextvars.ContextVar("view", default=contextlib.nullcontext)
+
+
+def run_script(
+    shape: int | str | Mapping[str, int],
+    script: str | os.PathLike[str],
+    args: Iterable[object] = (),
+    *,
+    tf1: bool = False,
+    legacy_keras: bool = False,
+    env: Mapping[str, object] | None = None,
+    timeout: float | None = None,
+    grace: float = DEFAULT_GRACE,
+    logs: str | os.PathLike[str] | None = None,
+    gpus: int | None = None,
+) -> dict[str, str]:
+    """Runs an unchanged program once for each task of `shape`, such as ``"2 1"`` or ``{"chief": 1, "worker": 2}``.
+
+    Each gets a TF_CONFIG, and `args` with ``{job}``, ``{index}``, ``{hosts}``, ``{ps_hosts}`` and
+    ``{worker_hosts}`` filled in. The run ends `grace` seconds after its chief at the latest, or with no chief
+    when all workers have ended. Returns each task's output (its last megabyte; the folder `logs` gets all of it).
+    A failed task or a timeout raises a `TaskError` that has an ``exit_status``.
+
+    The tasks run on the running cluster's hosts, if it has any. With `gpus`, each worker sees that many.
+    """
+    run = ScriptRun(Script(shape, script, args, tf1, legacy_keras, env, timeout, grace, logs, gpus))
+    run.execute()
+    return {slot.name: slot.log.text() for slot in run.slots}
+
+
+@contextlib.contextmanager
+def shown_with(view: View) -> Iterator[None]:
+    """Has the runs that this block starts take place inside ``view(run)``."""
+    token = _view.set(view)
+    try:
+        yield
+    finally:
+        _view.reset(token)
 
 
 class RunError(TaskError):
-    """A task of a run failed, or the run took too long. `exit_status` is what a shell would report."""
+    """The failure of a task of a run, or its timeout. `exit_status` is what a shell would report."""
 
     def __init__(self, cause: str, fix: str = "", exit_status: int = 1) -> None:
         super().__init__(cause, fix)
         self.exit_status = exit_status
 
     def _render_traceback_(self) -> list[str]:
-        return TaskError(str(self))._render_traceback_()
+        return TaskError(self.cause, self.fix)._render_traceback_()
 
 
-@dataclass(frozen=True)
-class _Failure:
-    hand: Hand
-    exit: Exit
-    traceback: str
-    time: float
+class ScriptState(enum.StrEnum):
+    """How far a script has got on one task."""
+
+    STARTING = "starting"
+    RUNNING = "running"
+    SERVING = "serving"  # in server.join()
+    DONE = "done"
+    FAILED = "failed"
+    STOPPED = "stopped"
 
 
 class ScriptRun:
-    """As a context manager it holds the ports and logs; `execute` does the rest."""
+    """A script's processes, from their launch to the last one's end."""
 
     def __init__(self, script: Script) -> None:
         self.script = script
-        early = env_scan.settings_before_import(script.source, {**os.environ, **script.env})
-        cluster = api.running_cluster()
-        site = (cluster._plan.site if cluster else Site(())).beside(script.shape.names, fresh=early is None)
+        early = settings_before_import(script.source, {**os.environ, **script.env})
+        hosts = cluster._group.backend if (cluster := running_cluster()) else LocalBackend()
+        backend = hosts.lease(script.shape.names, fresh=early is None)
         # An unchanged program may pick its own GPUs, so it sees them all unless the user says otherwise.
-        self._gpus = {} if script.gpus is None else site.gpu_variables(script.gpus, script.env)
-        self._crew = Crew(site, {**script.env, **(early or {})})
-        self.hands = self._crew.hands
-        # Not the event stream, where a name stands for the cluster's task. Called on new output or a new state.
-        self.on_change: Callable[[Hand], None] = lambda _: None
-        self.overdue: list[Hand] = []  # still at work when the grace period ended
-        self._notes: dict[Hand, Status] = {}
-        self._failures: dict[Hand, _Failure] = {}
-        self._stopped: list[Hand] = []
-        self._seen: dict[Hand, tuple[int, str]] = {}
-        self._last_look = time.time()
+        self._gpus = {} if script.gpus is None else backend.gpu_variables(script.gpus, script.env)
+        backend.require_memory()
+        self._group = ProcessGroup(backend, {**script.env, **(early or {})})
+        self.slots: list[TaskSlot] = []
+        self.overdue: list[TaskSlot] = []  # still at work when the grace period ended
+        self._statuses: dict[TaskSlot, Status] = {}
+        self._failures: dict[TaskSlot, Status] = {}  # with no code, if it died before it could give one
+        self._stopped: list[TaskSlot] = []
+        self._announced: dict[TaskSlot, ScriptState] = {}
+        self._abort: BaseException | None = None
+        self._last_poll = time.time()
         self._deadline = time.monotonic() + (script.timeout or math.inf)
 
-    def __enter__(self) -> ScriptRun:
+    def execute(self) -> None:
+        """Runs the script. However this ends, no process or scratch file of the run is left."""
+        group = self._group
         try:
-            self._crew.allocate(self.script.logs)
-        except BaseException:
-            self._crew.dismiss()
-            raise
-        return self
+            threads.uninterrupted("open", group.open, self.script.logs)
+            is_ready = threads.uninterrupted("prepare", group.prepare)
+            self.slots = list(group.slots.values())
+            group.monitor(usage=False)
+            with _view.get()(self):
+                self._run(is_ready)
+        finally:
+            threads.uninterrupted("close", group.close)
 
-    def __exit__(self, *_: object) -> None:
-        self._crew.dismiss()
+    def abort(self, error: BaseException) -> None:
+        """Has `execute` end the run and raise the error. Any thread may call it."""
+        self._abort = error
 
-    def state(self, hand: Hand) -> str:
-        if hand in self._failures:
-            return "failed"
-        if hand in self._stopped:
-            return "stopped"
-        if not hand.process:
-            return "starting"
-        return "done" if hand.exit else "serving" if self._has_joined(hand) else "running"
+    def state(self, slot: TaskSlot) -> ScriptState:
+        if slot in self._failures:
+            return ScriptState.FAILED
+        if slot in self._stopped:
+            return ScriptState.STOPPED
+        if not slot.instance.process.pid:
+            return ScriptState.STARTING
+        if _exit_of(slot):
+            return ScriptState.DONE
+        return ScriptState.SERVING if self._has_joined(slot) else ScriptState.RUNNING
 
-    def targets(self) -> list[analyze.StackTarget]:
+    def stack_targets(self) -> list[analyze.StackTarget]:
         targets = []
-        for hand in self.hands:
-            state = self.state(hand)
-            words = {"done": "has finished", "failed": "has failed"}.get(state, f"is {state}")
-            process = hand.process if state == "running" else None
-            targets.append(analyze.StackTarget(hand.name, process, words, hand.log.size()))
+        for slot in self.slots:
+            state = self.state(slot)
+            words = {ScriptState.DONE: "has finished", ScriptState.FAILED: "has failed"}.get(state, f"is {state}")
+            process = slot.instance.process if state is ScriptState.RUNNING else None
+            targets.append(analyze.StackTarget(slot.name, process, words, slot.log.size()))
         return targets
 
-    def execute(self) -> None:
-        """However this ends, no process of the run is left."""
+    def _run(self, is_ready: Callable[[], bool]) -> None:
         try:
-            under_way.append(self)
+            active_runs.append(self)
+            if not self._wait(is_ready, START_TIMEOUT):
+                raise Error(f"TensorFlow did not load in {START_TIMEOUT} s.", "Check the host's load, and try again.")
             self._launch()
             self._wait(self._work_is_over, math.inf)
             self._allow_grace()
             if self._failures:
-                self._wait(lambda: all(hand.exit for hand in self._failures), _EXIT_TIMEOUT, despite_failure=True)
+                self._wait(lambda: all(map(_exit_of, self._failures)), _EXIT_TIMEOUT, despite_failure=True)
         finally:
-            self._stopped = [hand for hand in self.hands if not hand.exit]
-            under_way[:] = [run for run in under_way if run is not self]
-            self._crew.stop()
+            self._stopped = [slot for slot in self.slots if not _exit_of(slot)]
+            active_runs[:] = [run for run in active_runs if run is not self]
+            threads.uninterrupted("stop", self._group.stop)
         if self._failures:
-            raise self._report_failure()
+            raise self._failure_error()
 
     def _launch(self) -> None:
-        if not self._wait(self._crew.is_ready, START_TIMEOUT):
-            raise Error(f"TensorFlow did not load in {START_TIMEOUT} s.", "Check the host's load, and try again.")
-        hosts, original = self._crew.hosts, Path(self.script.path).absolute()
-        paths = self._crew.site.deliver(original)
-        for hand in self.hands:
+        group, original = self._group, Path(self.script.path).absolute()
+        hosts, paths = group.addresses, group.backend.upload(original)
+        for slot in self.slots:
             # An evaluator runs no server, and TensorFlow would wait for one at any address that is listed.
-            cluster = {job: listed for job, listed in hosts.items() if job != "evaluator" or job == hand.job}
-            tf_config = {"cluster": cluster, "task": {"type": hand.job, "index": hand.index}}
-            given, *args = self.script.argv(hand.name, hosts)
+            cluster = {job: listed for job, listed in hosts.items() if job != "evaluator" or job == slot.job}
+            tf_config = {"cluster": cluster, "task": {"type": slot.job, "index": slot.index}}
+            given, *args = self.script.argv(slot.name, hosts)
             settings = {
-                "path": str(paths[hand.name]),
-                "argv": [given if paths[hand.name] == original else str(paths[hand.name]), *args],
+                "path": str(paths[slot.name]),
+                "argv": [given if paths[slot.name] == original else str(paths[slot.name]), *args],
                 "tf1": self.script.tf1,
-                "note": str(hand.note_path),
+                "status": str(slot.status_path),
             }
             variables = {"TF_CONFIG": json.dumps(tf_config), "MPLBACKEND": self.script.plotting_backend}
-            self._crew.launch(hand, "tfnb._scripts.script_main", settings, variables | self._gpus.get(hand.name, {}))
+            environment = group.environment | variables | self._gpus.get(slot.name, {})
+            threads.uninterrupted("launch", group.launch, slot, "tfnb._scripts.script_main", settings, environment)
 
     def _work_is_over(self) -> bool:
-        trainers = [hand for hand in self.hands if hand.name in self.script.shape.trainers] or self.hands
-        chiefs = [hand for hand in trainers if hand.job in ("chief", "master")]
-        if chiefs and all(hand.exit for hand in chiefs):
+        trainers = [slot for slot in self.slots if slot.name in self.script.shape.trainers] or self.slots
+        chiefs = [slot for slot in trainers if slot.job in ("chief", "master")]
+        if chiefs and all(map(_exit_of, chiefs)):
             return True
         # With none ended, all may be servers that wait for a client elsewhere.
-        return any(hand.exit for hand in trainers) and not self._at_work(trainers)
+        return any(map(_exit_of, trainers)) and not self._at_work(trainers)
 
     def _allow_grace(self) -> None:
-        others = [hand for hand in self.hands if hand.job != "ps"]
+        others = [slot for slot in self.slots if slot.job != "ps"]
         # The work is done, so a timeout now only cuts the grace period short.
         grace = min(self.script.grace, self._deadline - time.monotonic())
         self._deadline = math.inf
         if self._wait(lambda: not self._at_work(others), grace):
-            self._wait(lambda: not self._at_work(self.hands), min(grace, _PS_TIMEOUT))
+            self._wait(lambda: not self._at_work(self.slots), min(grace, _PS_TIMEOUT))
         else:
             self.overdue = self._at_work(others)
 
-    def _at_work(self, hands: Iterable[Hand]) -> list[Hand]:
-        return [hand for hand in hands if not hand.exit and not self._has_joined(hand)]
+    def _at_work(self, slots: Iterable[TaskSlot]) -> list[TaskSlot]:
+        return [slot for slot in slots if not _exit_of(slot) and not self._has_joined(slot)]
 
-    def _has_joined(self, hand: Hand) -> bool:
-        return hand in self._notes and self._notes[hand].joined
+    def _has_joined(self, slot: TaskSlot) -> bool:
+        return slot in self._statuses and self._statuses[slot].joined
 
     def _wait(self, condition: Callable[[], object], seconds: float, despite_failure: bool = False) -> bool:
-        """False if `seconds` passed first. A failure ends the wait too."""
+        """Waits for the condition, or for a failure. Returns False if `seconds` passed first."""
 
         def is_over() -> bool:
-            met = condition()  # before the look: no exit that it saw may go unexamined
-            self._look()
+            met = condition()  # before the poll: no exit that it saw may go unexamined
+            self._poll()
+            if self._abort:
+                raise self._abort
             if met or (self._failures and not despite_failure):
                 return True
             if time.monotonic() > self._deadline and not self._failures:
-                raise self._report_timeout()
+                raise self._timeout_error()
             return False
 
         return threads.wait_until(is_over, seconds, _POLL)
 
-    def _look(self) -> None:
-        last_look, self._last_look = self._last_look, time.time()
-        for hand in self.hands:
-            exit = hand.exit
-            if note := Status.read(hand.note_path):
-                self._notes[hand] = note
-            if hand not in self._failures:
-                if note and note.status:
-                    self._failures[hand] = _Failure(hand, Exit(note.status), note.error, note.time)
-                elif exit and exit.code != 0 and not (exit.code is None and note and not note.joined):
-                    # It may have died at any time since the last look, and so before the errors that this caused.
-                    self._failures[hand] = _Failure(hand, exit, "", last_look)
-            if (seen := (hand.log.size(), self.state(hand))) != self._seen.get(hand):
-                self._seen[hand] = seen
-                self.on_change(hand)
+    def _poll(self) -> None:
+        last_poll, self._last_poll = self._last_poll, time.time()
+        for slot in self.slots:
+            exit = _exit_of(slot)
+            if status := Status.read(slot.status_path):
+                self._statuses[slot] = status
+            if slot not in self._failures:
+                if status and status.code:
+                    self._failures[slot] = status
+                elif exit and exit.code != 0 and not (exit.code is None and status and not status.joined):
+                    # It may have died at any time since the last poll, and so before the errors that this caused.
+                    self._failures[slot] = Status(time=last_poll)
+            if (state := self.state(slot)) != self._announced.get(slot):
+                self._announced[slot] = state
+                slot.announce()
 
-    def _report_failure(self) -> RunError:
-        first, *later = sorted(self._failures.values(), key=lambda failure: failure.time)
-        details = _shortened(first.traceback) or first.hand.log.last_lines(0)
-        lines = [f"{first.hand.name} failed ({first.exit}).", details]
+    def _failure_error(self) -> RunError:
+        first, *later = sorted(self._failures, key=lambda slot: self._failures[slot].time)
+        status = self._failures[first]
+        exit = Exit(status.code) if status.code else _exit_of(first)
+        assert exit
+        lines = [f"{first.name} failed ({exit}).", _shortened(status.error) or first.log.last_lines(0)]
         if later:
-            lines.append(f"Also failed: {_names(failure.hand for failure in later)}")
-        if stopped := [hand for hand in self._stopped if hand not in self._failures]:
+            lines.append(f"Also failed: {_names(later)}")
+        if stopped := [slot for slot in self._stopped if slot not in self._failures]:
             lines.append(f"Stopped: {_names(stopped)}")
-        code = first.exit.code or 1
-        advice = advice_for(first.traceback + first.hand.log.last_lines(0, lines=40), self.script.tf1)
-        return RunError("\n".join(filter(None, lines)), advice, code if code > 0 else 128 - code)
+        code, scope = exit.code or 1, Scope.TF1_SCRIPT if self.script.tf1 else Scope.TF2_SCRIPT
+        hint = hint_for(status.error + first.log.last_lines(0, lines=40), scope)
+        return RunError("\n".join(filter(None, lines)), hint or "", code if code > 0 else 128 - code)
 
-    def _report_timeout(self) -> RunError:
-        busy = self._at_work(self.hands) or [hand for hand in self.hands if not hand.exit]
-        places = analyze.places_of(self.targets())
+    def _timeout_error(self) -> RunError:
+        busy = self._at_work(self.slots) or [slot for slot in self.slots if not _exit_of(slot)]
+        groups = analyze.group_stacks(self.stack_targets())
         return RunError(
             f"The run passed its timeout of {self.script.timeout:g} s, and was stopped. Unfinished: {_names(busy)}"
-            + "".join(f"\n{analyze.describe([place])}" for place in places if place.threads),
+            + "".join(f"\n{analyze.describe([group])}" for group in groups if group.threads),
             "If it needs longer, give a larger --timeout.",
             _TIMED_OUT,
         )
 
 
-def _names(hands: Iterable[Hand]) -> str:
-    return abbreviate(hand.name for hand in hands)
+def _exit_of(slot: TaskSlot) -> Exit | None:
+    return slot.instance.process.exit
+
+
+def _names(slots: Iterable[TaskSlot]) -> str:
+    return abbreviate(slot.name for slot in slots)
 
 
 def _shortened(traceback: str) -> str:

@@ -1,90 +1,80 @@
-"""What a run is asked to do, checked before any process starts."""
+"""What a run is asked to do: its arguments, and what the script sets for TensorFlow before it imports it."""
 
-from __future__ import annotations
-
+import ast
 import importlib.util
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .._client.keras_choice import require_legacy_keras
-from .._cluster.executor import require_seconds
 from .._errors import Error
+from .._launch.environment import is_read_at_import
 from .._spec.names import split_name
-from .._spec.options import ClusterOptions
+from .._spec.options import checked_environment, checked_gpus, require_seconds
 from .._spec.shape import Shape
-from .._util.text import did_you_mean
+from .._util import did_you_mean
 
-DEFAULT_GRACE = 10.0
 _JOBS_WITH_HOSTS = ("ps", "worker", "chief", "master")
 PLACEHOLDERS = ("job", "index", "hosts", *(f"{job}_hosts" for job in _JOBS_WITH_HOSTS))
 _NAMES = "|".join(PLACEHOLDERS)
 _PLACEHOLDER = re.compile(rf"\{{(?P<escaped>\{{(?:{_NAMES})\}})\}}|\{{(?P<name>{_NAMES})\}}")
 
+_LIBRARIES = ("tensorflow", "keras", "tf_keras")
+# Often set for each task, and read only when the runtime starts.
+_READ_LATER = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "GRPC_FAIL_FAST")
+_ENVIRON = ("os.environ", "environ")
 
-@dataclass(frozen=True)
+
 class Script:
-    shape: Shape
-    path: str  # as it was given
-    source: bytes
-    args: Sequence[str]
-    tf1: bool
-    env: Mapping[str, str]
-    timeout: float | None
-    grace: float
-    logs: Path | None
-    gpus: int | None = None
+    """The checked arguments of `run_script`."""
 
-    @classmethod
-    def checked(
-        cls,
+    def __init__(
+        self,
         shape: Any,
         path: Any,
         args: Any,
-        *,
         tf1: bool,
         legacy_keras: bool,
         env: Mapping[str, object] | None,
         timeout: float | None,
         grace: float,
         logs: str | os.PathLike[str] | None,
-        gpus: int | None = None,
-    ) -> Script:
-        shape = _shape_of(shape)
+        gpus: int | None,
+    ) -> None:
+        self.shape = Shape.of(shape, "") if isinstance(shape, Mapping) else Shape.parse(str(shape), "")
         if not isinstance(path, str | os.PathLike):
             raise Error(f"The script is {path!r}.", "Give the path of a Python file.")
-        path = os.path.expanduser(path)  # noqa: PTH111 (Path would drop the ./ that sys.argv[0] should keep)
+        self.path: str = os.path.expanduser(path)  # noqa: PTH111 (Path would drop the ./ that sys.argv[0] should keep)
         if timeout is not None:
             require_seconds("timeout", timeout)
         if grace != 0:
             require_seconds("grace period", grace)
-        variables = _keras_choice(tf1, legacy_keras) | _variables(env)
-        gpus = ClusterOptions.checked(1, None, None, legacy_keras=False, gpus=gpus).gpus
-        return cls(shape, path, _source_of(path), _words(args), tf1, variables, timeout, grace, _folder(logs), gpus)
+        self.tf1, self.timeout, self.grace = tf1, timeout, grace
+        self.env = _keras_choice(tf1, legacy_keras)
+        self.env |= checked_environment(env, "Describe the cluster with the run's shape.")
+        self.gpus = checked_gpus(gpus)
+        self.source = _source_of(self.path)
+        if isinstance(args, str | bytes) or not isinstance(args, Iterable):
+            raise Error(f"args is {args!r}.", 'Give a list, as in: ["--steps", "100"]')
+        self.args = [str(arg) for arg in args]
+        self.logs = _folder(logs)
 
     @property
     def plotting_backend(self) -> str:
-        """The user's own choice, if any. A kernel's backend needs a kernel, and a window would hold up the run."""
+        """Matplotlib's backend: the user's own, or else agg, since a window would hold up the run."""
         chosen = {**os.environ, **self.env}.get("MPLBACKEND", "")
         return chosen if chosen and not re.search("inline|ipympl|widget", chosen) else "agg"
 
     def argv(self, task: str, hosts: Mapping[str, Sequence[str]]) -> list[str]:
-        """`hosts` has the addresses of each job."""
+        """The task's command line. `hosts` has the addresses of each job."""
         job, index = split_name(task)
         values = {"job": job, "index": str(index), "hosts": ",".join(a for listed in hosts.values() for a in listed)}
         values |= {f"{name}_hosts": ",".join(hosts.get(name, ())) for name in _JOBS_WITH_HOSTS}
         filled = (_PLACEHOLDER.sub(lambda found: found["escaped"] or values[found["name"]], arg) for arg in self.args)
         return [self.path, *filled]
-
-
-def _shape_of(shape: Any) -> Shape:
-    try:
-        return Shape.of(shape) if isinstance(shape, Mapping) else Shape.parse(str(shape))
-    except Error as error:
-        raise Error(str(error).replace("%tfcluster start ", "")) from None
 
 
 def _source_of(path: str) -> bytes:
@@ -103,18 +93,6 @@ def _source_of(path: str) -> bytes:
         raise Error(f"{path} can't be read: {error.strerror}.", "Check its permissions.") from None
 
 
-def _words(args: Any) -> list[str]:
-    if isinstance(args, str | bytes) or not isinstance(args, Iterable):
-        raise Error(f"args is {args!r}.", 'Give a list, as in: ["--steps", "100"]')
-    return [str(arg) for arg in args]
-
-
-def _variables(env: Mapping[str, object] | None) -> dict[str, str]:
-    if isinstance(env, Mapping) and "TF_CONFIG" in env:
-        raise Error("tfnb gives each task a TF_CONFIG of its own.", "Describe the cluster with the run's shape.")
-    return dict(ClusterOptions.checked(1, None, env, legacy_keras=False).env)
-
-
 def _keras_choice(tf1: bool, legacy_keras: bool) -> dict[str, str]:
     if legacy_keras:
         require_legacy_keras()
@@ -131,3 +109,52 @@ def _folder(logs: str | os.PathLike[str] | None) -> Path | None:
     except OSError as error:
         raise Error(f"The folder {logs} can't be made: {error.strerror}.", "Give --logs another path.") from None
     return folder
+
+
+def settings_before_import(source: bytes, environment: Mapping[str, str]) -> dict[str, str] | None:
+    """The variables that the script sets to plain text; None if only running it would tell.
+
+    A forked task has imported TensorFlow before the script's first line, which is too late for them.
+    """
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            statements = ast.parse(source).body
+    except (SyntaxError, ValueError):
+        return {}  # the tasks will say so, as Python does
+    found: dict[str, str] = {}
+    for statement in statements:
+        if _imports_tensorflow(statement):
+            break
+        match statement:
+            case ast.Assign([ast.Subscript(owner, ast.Constant(str(name)))], ast.Constant(str(value))) if (
+                ast.unparse(owner) in _ENVIRON
+            ):
+                found[name] = value
+            case ast.Expr(
+                ast.Call(ast.Attribute(owner, "setdefault"), [ast.Constant(str(name)), ast.Constant(str(value))])
+            ) if ast.unparse(owner) in _ENVIRON:
+                found.setdefault(name, environment.get(name, value))
+            case _ if _may_set_one(statement):
+                return None
+    return {name: value for name, value in found.items() if _matters(name)}
+
+
+def _matters(name: str) -> bool:
+    # Python and the linker have read theirs before any script runs.
+    return is_read_at_import(name) and name not in _READ_LATER and not name.startswith(("PYTHON", "LD_", "MALLOC_"))
+
+
+def _imports_tensorflow(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Import(aliases):
+            return any(alias.name.partition(".")[0] in _LIBRARIES for alias in aliases)
+        case ast.ImportFrom(str(module)):
+            return module.partition(".")[0] in _LIBRARIES
+    return False
+
+
+def _may_set_one(statement: ast.stmt) -> bool:
+    nodes = list(ast.walk(statement))
+    words = [node.value for node in nodes if isinstance(node, ast.Constant)]
+    words += [node.arg for node in nodes if isinstance(node, ast.keyword)]
+    return any(isinstance(word, str) and word.isidentifier() and _matters(word) for word in words)

@@ -1,9 +1,6 @@
 """A script's process: what ``python script.py args`` does, in a Python that may already be running."""
 
-from __future__ import annotations
-
 import builtins
-import functools
 import json
 import os
 import pkgutil
@@ -12,29 +9,33 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
 import wrapt
 
+from .._launch.backend import Status
 from .._launch.entry import OrderlyExit
-from .._launch.status import Status
 from . import hooks
 
 
 def run(settings: dict[str, Any]) -> None:
-    script, note, pid = Path(settings["path"]), Path(settings["note"]), os.getpid()
+    script, status_path, pid = Path(settings["path"]), settings["status"], os.getpid()
 
-    def tell(news: Status) -> None:
+    def report(status: Status) -> None:
         if os.getpid() == pid and threading.current_thread() is threading.main_thread():
-            news.write(note)
+            status.write(status_path)
+
+    def report_joins(_: object) -> None:
+        from .._tf import servers
+
+        servers.before_join(lambda: report(Status(joined=True)))
 
     search_path = _plain_search_path()
-    hooks.bequeath(settings["tf1"])
+    hooks.export_to_children(settings["tf1"])
     hooks.install()
-    wrapt.register_post_import_hook(lambda tf: _before_join(tf, lambda: tell(Status(joined=True))), "tensorflow")
+    wrapt.register_post_import_hook(report_joins, "tensorflow")
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()  # a fork copies NumPy's state; Python's own generator reseeds itself
     if matplotlib := sys.modules.get("matplotlib"):
@@ -44,8 +45,8 @@ def run(settings: dict[str, Any]) -> None:
     _forget_modules_hidden_by(sys.path[0])
     ending = _execute(script, _new_main_module(script))
     # A failed task can be slow to exit: MultiWorkerMirroredStrategy's destructor waits for the other workers.
-    tell(ending)
-    raise OrderlyExit(ending.status)
+    report(ending)
+    raise OrderlyExit(ending.code)
 
 
 def _plain_search_path() -> list[str]:
@@ -54,19 +55,8 @@ def _plain_search_path() -> list[str]:
     return json.loads(subprocess.check_output(command).splitlines()[-1])
 
 
-def _before_join(tf: Any, announce: Callable[[], None]) -> None:
-    original = tf.distribute.Server.join
-
-    @functools.wraps(original)
-    def join(self: Any) -> None:
-        announce()
-        original(self)
-
-    tf.distribute.Server.join = join
-
-
 def _forget_modules_hidden_by(folder: str) -> None:
-    """A script's own comm.py or profile.py comes before the one that tfnb happens to have loaded."""
+    """Unloads modules that the folder hides, so that a script's own comm.py or profile.py is the one imported."""
     own = {module.name for module in pkgutil.iter_modules([folder])} - {"tfnb", "__main__"}
     for name, module in list(sys.modules.items()):
         origin = getattr(module, "__file__", None) if name.partition(".")[0] in own else None
@@ -75,7 +65,7 @@ def _forget_modules_hidden_by(folder: str) -> None:
 
 
 def _new_main_module(script: Path) -> types.ModuleType:
-    """Not runpy, which takes the module away again before atexit handlers and other threads have run."""
+    """Makes ``__main__``. runpy would take it away again before atexit handlers and other threads have run."""
     main = types.ModuleType("__main__")
     loader = SourceFileLoader("__main__", str(script))
     vars(main).update(__file__=str(script), __builtins__=builtins, __loader__=loader, __cached__=None)
@@ -90,12 +80,12 @@ def _execute(script: Path, main: types.ModuleType) -> Status:
         exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), vars(main))
     except SystemExit as request:
         if isinstance(request.code, int | None):
-            return Status(status=(request.code or 0) & 0xFF)
+            return Status(code=(request.code or 0) & 0xFF)
         print(request.code, file=sys.stderr)
-        return Status(status=1)
+        return Status(code=1)
     except BaseException as error:
         assert error.__traceback__
         error.__traceback__ = error.__traceback__.tb_next  # without this frame
         sys.excepthook(type(error), error, error.__traceback__)
-        return Status(status=1, error="".join(traceback.format_exception(error)))
+        return Status(code=1, error="".join(traceback.format_exception(error)))
     return Status()

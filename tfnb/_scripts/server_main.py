@@ -1,14 +1,12 @@
 """The process of a bare TensorFlow server."""
 
-from __future__ import annotations
-
 import os
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from .._launch.status import Status
+from .._launch.backend import Status
+from .._net import firewall
 from . import hooks
 
 
@@ -17,7 +15,7 @@ def run(settings: dict[str, Any]) -> None:
     try:
         server = tf.distribute.Server(tf.train.ServerDef.FromString(bytes.fromhex(settings["server_def"])))
     except tf.errors.OpError as error:
-        Status(status=1, error=error.message).write(Path(settings["note"]))
+        Status(code=1, error=error.message).write(settings["status"])
         os._exit(1)
-    Status(joined=True).write(Path(settings["note"]))
+    Status(joined=True, exposed=not firewall.restrict(server.target)).write(settings["status"])
     server.join()

@@ -1,1 +1,1 @@
-"""Shapes, task names, device strings and options: pure values, with no TensorFlow."""
+"""Shapes, task names, device strings, options and commands: pure values, with no TensorFlow."""

@@ -1,13 +1,13 @@
-"""Task names (``worker:1``), and the TASKS syntax that selects them."""
-
-from __future__ import annotations
+"""Task names (``worker:1``), the TASKS syntax that selects them, and device strings, whole or partial."""
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 from .._errors import Error
-from .._util.text import did_you_mean
+from .._util import did_you_mean, group_by
 
 NOTEBOOK = "notebook"
 NOTEBOOK_JOB = "localhost"
@@ -16,7 +16,18 @@ JOB_PATTERN = r"[A-Za-z][A-Za-z0-9_]*"
 
 _DEVICE = re.compile(rf"/?job:({JOB_PATTERN})(?:/replica:0)?(?:/task:([0-9]+))?(?:/(?i:device|cpu|gpu):.*)?")
 _INDEX_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
-_SYNTAX = "Name tasks as in: worker, worker:1, worker:0,2, worker:0-3, all, /job:ps/task:0"
+_TASKS_SYNTAX = "Name tasks as in: worker, worker:1, worker:0,2, worker:0-3, all, /job:ps/task:0"
+
+_DEVICE_SYNTAX = "Name a device as in: ps:0, ps, /job:worker/task:1, /job:ps/task:0/device:CPU:0, /cpu:0"
+_NUMBER = r"[0-9]{1,9}"
+_DEVICE_PARTS = [
+    re.compile(rf"job:(?P<job>{JOB_PATTERN})"),
+    re.compile(rf"replica:(?P<replica>{_NUMBER})"),
+    re.compile(rf"task:(?P<task>{_NUMBER})"),
+    re.compile(rf"device:(?P<kind>[A-Za-z_]+)(?::(?:(?P<index>{_NUMBER})|\*))?"),
+    re.compile(rf"(?P<kind>(?i:cpu|gpu|tpu))(?::(?:(?P<index>{_NUMBER})|\*))?"),
+]
+_TASK_NAME = re.compile(rf"(?P<job>{JOB_PATTERN})(?::(?P<task>{_NUMBER}))?")
 
 
 def split_name(name: str) -> tuple[str, int]:
@@ -42,7 +53,7 @@ def select(text: str, names: Sequence[str]) -> list[str]:
     # A comma separates indices, but one before a job's name can only separate tasks.
     words = re.sub(r"\s*,\s*(?=[0-9])", ",", re.sub(r",\s*(?=[A-Za-z/])", " ", text)).split()
     if not words:
-        raise Error("No task was named.", _SYNTAX)
+        raise Error("No task was named.", _TASKS_SYNTAX)
     chosen = {name for word in words for name in _select_word(word, names)}
     return [name for name in names if name in chosen]
 
@@ -66,7 +77,7 @@ def _select_word(word: str, names: Sequence[str]) -> Iterable[str]:
     for part in indices.split(","):
         bounds = _INDEX_RANGE.fullmatch(part)
         if not bounds or int(bounds[1]) > int(bounds[2] or bounds[1]):
-            raise Error(f"{word!r} does not name tasks.", _SYNTAX)
+            raise Error(f"{word!r} does not name tasks.", _TASKS_SYNTAX)
         first, last = int(bounds[1]), int(bounds[2] or bounds[1])
         # Servers that tfnb only connects to may leave gaps in their numbers.
         if missing := [index for index in (last, first) if f"{job}:{index}" not in in_job]:
@@ -80,13 +91,63 @@ def _select_word(word: str, names: Sequence[str]) -> Iterable[str]:
 
 def abbreviate(names: Iterable[str]) -> str:
     """The shortest TASKS that selects `names`, such as ``worker:0-3,7 ps:0``."""
-    jobs: dict[str, list[int]] = {}
-    for job, index in map(split_name, names):
-        jobs.setdefault(job, []).append(index)
-    return " ".join(f"{job}:{_ranges(indices)}" for job, indices in jobs.items())
+    jobs = group_by(map(split_name, names), lambda task: task[0])
+    return " ".join(f"{job}:{_ranges(index for _, index in tasks)}" for job, tasks in jobs.items())
+
+
+def abbreviate_by(labels: Mapping[str, str]) -> dict[str, str]:
+    """Given a label for each task, such as its state, the abbreviated tasks that have each label."""
+    return {label: abbreviate(names) for label, names in group_by(labels, labels.__getitem__).items()}
 
 
 def _ranges(indices: Iterable[int]) -> str:
     groups = itertools.groupby(enumerate(sorted(set(indices))), lambda pair: pair[1] - pair[0])
     runs = [[index for _, index in group] for _, group in groups]
     return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+
+
+def by_job(addresses: Mapping[str, str]) -> dict[str, list[str]]:
+    """Addresses by task name, regrouped as a ClusterSpec takes them."""
+    jobs = group_by(addresses, lambda name: split_name(name)[0])
+    return {job: [addresses[name] for name in names] for job, names in jobs.items()}
+
+
+@dataclass(frozen=True)
+class Device:
+    """A device, with None for whatever its string leaves open."""
+
+    job: str | None = None
+    task: int | None = None
+    kind: str | None = None
+    index: int | None = None
+
+    @classmethod
+    def parse(cls, text: str, jobs: frozenset[str] = frozenset()) -> Self:
+        """Reads a device string. `jobs` settles what ``gpu:0`` means in a cluster with a job named gpu."""
+        parts = [part for part in text.strip().split("/") if part]
+        if not parts:
+            raise Error("No device was named.", _DEVICE_SYNTAX)
+        fields: dict[str, str] = {}
+        for position, part in enumerate(parts):
+            patterns = list(_DEVICE_PARTS)
+            if position == 0 and not text.strip().startswith("/"):
+                patterns.insert(0 if part.partition(":")[0] in jobs else len(patterns), _TASK_NAME)
+            match = next(filter(None, (pattern.fullmatch(part) for pattern in patterns)), None)
+            found = {key: value for key, value in match.groupdict().items() if value} if match else {}
+            if not found or found.keys() & fields.keys():
+                raise Error(f"{text.strip()!r} is not a device.", _DEVICE_SYNTAX)
+            fields |= found
+        if int(fields.get("replica", 0)):
+            raise Error(f"{text.strip()!r} does not exist: every task is in replica 0.", _DEVICE_SYNTAX)
+        return cls(
+            job=NOTEBOOK_JOB if fields.get("job") == NOTEBOOK else fields.get("job"),
+            task=int(fields["task"]) if "task" in fields else None,
+            kind=fields["kind"].upper() if "kind" in fields else None,
+            index=int(fields["index"]) if "index" in fields else None,
+        )
+
+    def __str__(self) -> str:
+        job = f"/job:{self.job}" if self.job else ""
+        task = f"/task:{self.task}" if self.task is not None else ""
+        device = f"/device:{self.kind}:{'*' if self.index is None else self.index}" if self.kind else ""
+        return job + task + device

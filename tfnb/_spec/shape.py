@@ -1,12 +1,10 @@
 """The shape of a cluster: how many tasks each job has."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from .._errors import Error
 from .names import JOB_PATTERN, NOTEBOOK, NOTEBOOK_JOB, split_name
@@ -15,54 +13,55 @@ MAX_TASKS = 128
 
 _RESERVED_JOBS = ("all", NOTEBOOK, NOTEBOOK_JOB, "job")
 _SUPPORT_JOBS = ("ps", "evaluator")
+_START = "%tfcluster start "
 _SYNTAX = (
-    "Give the numbers of workers and parameter servers, as in: %tfcluster start 2 1\n"
-    "or name the jobs, as in: %tfcluster start chief=1 worker=2 ps=1"
+    "Give the numbers of workers and parameter servers, as in: {0}2 1\n"
+    "or name the jobs, as in: {0}chief=1 worker=2 ps=1"
 )
 
 
 @dataclass(frozen=True)
 class Shape:
-    """Equal shapes have the same jobs and counts, in any order."""
+    """The number of tasks in each job. Equal shapes have the same jobs and counts, in any order."""
 
     jobs: Mapping[str, int]
 
     @classmethod
-    def parse(cls, text: str) -> Shape:
-        """Reads ``W [P]`` or ``job=count ...``."""
+    def parse(cls, text: str, command: str = _START) -> Self:
+        """Reads ``W [P]`` or ``job=count ...``. `command` comes before the examples in an error."""
         words = re.sub(r"\s*=\s*", "=", text).replace(",", " ").split()
         if not words:
-            raise Error("The cluster's shape is missing.", _SYNTAX)
+            raise Error("The cluster's shape is missing.", _SYNTAX.format(command))
         if not any("=" in word for word in words):
             if len(words) > 2:
-                raise Error(f"{text.strip()!r} has more than two numbers.", _SYNTAX)
-            return cls.of(dict(zip(("worker", "ps"), map(_parse_count, words), strict=False)))
+                raise Error(f"{text.strip()!r} has more than two numbers.", _SYNTAX.format(command))
+            return cls.of(dict(zip(("worker", "ps"), (_parse_count(w, command) for w in words), strict=False)), command)
         jobs: dict[str, int] = {}
         for word in words:
             job, equals, count = word.partition("=")
             if not equals:
-                raise Error(f"{word!r} has no job name, but other counts have.", _SYNTAX)
+                raise Error(f"{word!r} has no job name, but other counts have.", _SYNTAX.format(command))
             if job in jobs:
-                raise Error(f"The job {job!r} is given twice.", _SYNTAX)
-            jobs[job] = _parse_count(count)
-        return cls.of(jobs)
+                raise Error(f"The job {job!r} is given twice.", _SYNTAX.format(command))
+            jobs[job] = _parse_count(count, command)
+        return cls.of(jobs, command)
 
     @classmethod
-    def of(cls, jobs: Mapping[str, Any]) -> Shape:
+    def of(cls, jobs: Mapping[str, Any], command: str = _START) -> Self:
         counts = {_checked_job(job): _checked_count(job, count) for job, count in jobs.items()}
         total = sum(counts.values())
         if total == 0:
-            raise Error("A cluster needs at least one task.", _SYNTAX)
+            raise Error("A cluster needs at least one task.", _SYNTAX.format(command))
         if total > MAX_TASKS:
             raise Error(
                 f"{total:,} tasks are too many: the limit is {MAX_TASKS}, and each is a process.",
-                "Start fewer, as in: %tfcluster start 2 1",
+                f"Start fewer, as in: {command}2 1",
             )
         return cls({job: count for job, count in counts.items() if count})
 
     @classmethod
-    def from_arguments(cls, workers: Any, ps: Any) -> Shape:
-        """Those of ``tfnb.start``: two counts, or a whole shape as text or a dict."""
+    def from_arguments(cls, workers: Any, ps: Any) -> Self:
+        """Reads the arguments of ``tfnb.start``: two counts, or a whole shape as text or a dict."""
         if isinstance(workers, str):
             workers = cls.parse(workers).jobs
         if not isinstance(workers, Mapping):
@@ -90,9 +89,9 @@ class Shape:
         return " ".join(f"{job}={count}" for job, count in self.jobs.items())
 
 
-def _parse_count(word: str) -> int:
+def _parse_count(word: str, command: str) -> int:
     if not re.fullmatch(r"[0-9]{1,18}", word):
-        raise Error(f"{word!r} is not a number of tasks.", _SYNTAX)
+        raise Error(f"{word!r} is not a number of tasks.", _SYNTAX.format(command))
     return int(word)
 
 

@@ -1,7 +1,5 @@
 """TF_CONFIG, as people and schedulers write it."""
 
-from __future__ import annotations
-
 import ast
 import codecs
 import json
@@ -15,7 +13,7 @@ from typing import Any
 
 from .._errors import Error
 from .._net import sockets
-from .._util.text import did_you_mean, listing
+from .._util import did_you_mean, listing
 
 _EXAMPLE = (
     'A TF_CONFIG looks like: {"cluster": {"worker": ["host1:2222", "host2:2222"]}, '
@@ -32,6 +30,8 @@ _JSON_CONSTANTS = {"true": True, "false": False, "null": None}
 @dataclass(frozen=True)
 class TFConfig:
     """The cluster that a TF_CONFIG describes, and which of its tasks the reader is."""
+
+    __module__ = "tfnb"
 
     jobs: dict[str, dict[int, str]]
     task_type: str | None = None
@@ -120,7 +120,7 @@ def _parse(text: str) -> Any:
 
 
 def _parse_leniently(text: str) -> Any:
-    """Python's syntax covers ``str(dict)`` and trailing commas. Nothing is executed."""
+    """Reads the text as a Python literal, which covers ``str(dict)`` and trailing commas. Nothing is executed."""
     text = _STRING_OR_COMMENT.sub(lambda match: match[1] or "", text).replace("\xa0", " ").strip()
     if assignment := _SHELL_ASSIGNMENT.fullmatch(text):
         text = assignment["value"]
@@ -132,6 +132,8 @@ def _parse_leniently(text: str) -> Any:
 
 
 class _JsonConstants(ast.NodeTransformer):
+    """A transformer that turns true, false and null into Python's constants."""
+
     def visit_Name(self, node: ast.Name) -> ast.AST:
         return ast.Constant(_JSON_CONSTANTS[node.id]) if node.id in _JSON_CONSTANTS else node
 
@@ -148,7 +150,7 @@ def _require_mapping(what: str, value: Any) -> Mapping[Any, Any]:
 
 
 def _reject_misplaced_cluster(config: Mapping[Any, Any]) -> None:
-    """TensorFlow would find no cluster in these, and silently train alone."""
+    """Raises if the jobs are under a wrong key. TensorFlow would find no cluster, and silently train alone."""
     for key, value in config.items():
         if key in ("chief", "master", "worker", "ps") and isinstance(value, list | tuple | Mapping):
             raise Error(f'The job "{key}" stands outside "cluster".', _EXAMPLE)

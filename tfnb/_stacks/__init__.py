@@ -1,1 +1,1 @@
-"""Where a process is: `collect` reads it there, `channel` carries it, and `analyze` groups tasks and finds hangs."""
+"""Where tasks are: `collect` gets one process's stack, and `analyze` groups tasks and finds hangs."""

@@ -1,25 +1,43 @@
-"""Where this process is, in the user's own lines, as plain data."""
+"""Gets a process's stack, in the user's own lines. It works for engines and for unchanged scripts alike.
 
-from __future__ import annotations
+The two sides talk through files in the scratch folder, which only its owner can enter, so no port is opened.
+"""
 
 import contextlib
+import faulthandler
+import json
 import linecache
+import os
+import re
+import signal
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Sequence
-from types import FrameType
-from typing import TypedDict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, TypedDict, TypeVar
 
+from .._spec.waits import Wait
+from .._util import threads
 from .._util.frames import is_users, shown_frames
 
-_DEEPEST = 40
-
 Position = tuple[str, int, str]  # file, line, function
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_DEEPEST = 40
+_TIMEOUT = 1.0
+# Its default action is to do nothing, so it can't harm a process that has yet to listen.
+_DUMP_SIGNAL = signal.SIGURG
+_DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+
+_own_waits: dict[CodeType, Wait] = {}
 
 
 class Frame(TypedDict):
+    """One line of a stack."""
+
     file: str
     line: int
     function: str
@@ -28,12 +46,24 @@ class Frame(TypedDict):
 
 
 class Stack(TypedDict):
+    """Where a process is."""
+
     threads: dict[str, list[Frame]]  # those in the user's code, the main one first; innermost frame last
-    wait: str | None  # what it would be waiting for there: "in a collective", say
+    wait: str | None  # the value of the Wait that it would be in there
     cpu_seconds: float | None
 
 
-def of_this_process() -> Stack:
+def waits(wait: Wait) -> Callable[[Function], Function]:
+    """Marks a function of tfnb's in which a task waits."""
+
+    def mark(function: Function) -> Function:
+        _own_waits[function.__code__] = wait
+        return function
+
+    return mark
+
+
+def _own_stack() -> Stack:
     innermost = sys._current_frames()
     found: dict[str, list[Frame]] = {}
     wait = None
@@ -43,11 +73,6 @@ def of_this_process() -> Stack:
             found[thread.name] = shown
             wait = wait or _wait_in([frame for frame, _ in frames])
     return {"threads": found, "wait": wait, "cpu_seconds": time.process_time()}
-
-
-def of_dump(positions: Sequence[Position]) -> Stack:
-    shown = _shown(positions)
-    return {"threads": {"MainThread": shown} if shown else {}, "wait": None, "cpu_seconds": None}
 
 
 def _shown(positions: Sequence[Position]) -> list[Frame]:
@@ -65,26 +90,82 @@ def _shown(positions: Sequence[Position]) -> list[Frame]:
     ]
 
 
-def _wait_in(frames: Sequence[FrameType]) -> str | None:
-    """`frames` begin with the innermost."""
+def _wait_in(frames: Sequence[FrameType]) -> Wait | None:
+    """What the thread waits for, if that is known. `frames` begin with the innermost."""
     for frame in frames:
         if is_users(frame.f_code.co_filename):
             break
-        if wait := _OWN_WAITS.get((frame.f_globals.get("__name__"), frame.f_code.co_name)):
+        if wait := _own_waits.get(frame.f_code):
             return wait
     if not any("/tensorflow/" in frame.f_code.co_filename for frame in frames):
         return None
     # The thread moves on while it is looked at, and may still be importing TensorFlow.
     with contextlib.suppress(Exception):
         if hasattr(sys.modules["tensorflow"], "__version__"):
-            from .._tf import waits
+            from .._tf.waits import wait_in
 
-            return waits.wait_in(frames)
+            return wait_in(frames)
     return None
 
 
-_OWN_WAITS: dict[tuple[object, str], str] = {
-    ("tfnb._engine.collectives", "_admit"): "for the other workers to make the strategy",
-    ("tfnb._engine.collectives", "begin_round"): "for the other workers to begin the cell",
-    ("tfnb._engine.tf1", "_wait_for_the_chief"): "for the chief to initialise the shared variables",
-}
+class StackSource:
+    """A process that can be asked where it is."""
+
+    def is_paused(self) -> bool:
+        return False
+
+    def stack(self, force: bool) -> Stack | None:
+        """Where it is; None if it does not say in time. With `force`, native code that holds the GIL is no obstacle."""
+        return None
+
+
+class StackChannel:
+    """The files through which one process is asked for its stack, and answers."""
+
+    def __init__(self, scratch: str, pid: int) -> None:
+        self._pid = pid
+        self._fifo, self._answer, self._dump = (Path(scratch, f"stack-{pid}.{end}") for end in ("ask", "json", "txt"))
+        self._lock = threading.Lock()
+
+    def open(self) -> None:
+        """Begins to answer. The process itself calls this."""
+        self._fifo.unlink(missing_ok=True)
+        os.mkfifo(self._fifo, 0o600)
+        dump = os.open(self._dump, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        # Only the thread that takes the signal, which is the main one: reading others without the GIL can crash.
+        faulthandler.register(_DUMP_SIGNAL, dump, all_threads=False)
+        threads.spawn("stacks", self._serve, os.open(self._fifo, os.O_RDWR))
+
+    def _serve(self, fifo: int) -> None:
+        with contextlib.suppress(OSError):  # the folder is gone, or a script has closed every descriptor
+            while os.read(fifo, 4096):
+                draft = self._answer.with_suffix(".draft")
+                draft.write_text(json.dumps(_own_stack()))
+                draft.replace(self._answer)
+
+    def ask(self, force: bool) -> Stack | None:
+        """Asks from outside. With `force`, a process that does not answer is made to dump its main thread."""
+        with self._lock, contextlib.suppress(OSError):
+            self._answer.unlink(missing_ok=True)
+            with os.fdopen(os.open(self._fifo, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as fifo:
+                fifo.write(b"?")
+            if threads.wait_until(self._answer.exists, _TIMEOUT):
+                return json.loads(self._answer.read_text())
+            if force:
+                return self._force_dump()
+        return None
+
+    def _force_dump(self) -> Stack | None:
+        self._dump.write_bytes(b"")
+        os.kill(self._pid, _DUMP_SIGNAL)
+        sizes = [0]
+
+        def is_complete() -> bool:
+            sizes.append(self._dump.stat().st_size)
+            return 0 < sizes[-1] == sizes[-2]
+
+        if not threads.wait_until(is_complete, _TIMEOUT, 0.05):
+            return None
+        frames = _DUMPED_FRAME.findall(self._dump.read_text(errors="replace"))
+        shown = _shown([(file, int(line), function) for file, line, function in reversed(frames)])
+        return {"threads": {"MainThread": shown} if shown else {}, "wait": None, "cpu_seconds": None}

@@ -1,4 +1,4 @@
-"""Every private TensorFlow API that tfnb touches. tests/test_tfcompat.py holds each to its behaviour.
+"""Every private TensorFlow API that tfnb touches. The tests in tests/tf_contract hold each to its behaviour.
 
 Importing any module here imports TensorFlow.
 """

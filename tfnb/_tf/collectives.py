@@ -1,8 +1,5 @@
 """The runtime under MultiWorkerMirroredStrategy, run by tfnb so that it outlives any one strategy."""
 
-from __future__ import annotations
-
-import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -14,13 +11,14 @@ from tensorflow.python.distribute import cross_device_utils, multi_worker_util
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
 from tensorflow.python.eager import context
 
+from .._patches.catalogue import ALL_REDUCE_STRATEGY, SESSION_CONFIG
 from .context import Jobs, server_def
 
 _key_tables: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def enable(jobs: Jobs, job: str, index: int) -> None:
-    """Does what a strategy's constructor would, just before TensorFlow initialises, but needs no peer."""
+    """Enables collective ops as a strategy's constructor would, but needs no peer. TensorFlow must initialise next."""
     current = context.context()
     current.configure_collective_ops(
         collective_leader=multi_worker_util.collective_leader(tf.train.ClusterSpec(dict(jobs)), job, index),
@@ -30,22 +28,16 @@ def enable(jobs: Jobs, job: str, index: int) -> None:
     # The coordination service waits for every peer, and ends the process when one dies.
     current.configure_coordination_service(service_type="")
     current.enable_collective_ops(server_def(jobs, job, index))
-    _keep_sessions_unfiltered()
+    SESSION_CONFIG.wrap(BaseSession, "__init__", _init_unfiltered)
 
 
-def _keep_sessions_unfiltered() -> None:
-    """A Session with no config takes the eager runtime's, whose device filter would hide every other task."""
-    original = BaseSession.__init__
-
-    @functools.wraps(original)
-    def __init__(self: Any, target: str = "", graph: Any = None, config: Any = None) -> None:
-        if config is None:
-            config = context.context().config
-            config.ClearField("device_filters")
-            config.experimental.ClearField("collective_group_leader")
-        original(self, target, graph, config)
-
-    BaseSession.__init__ = __init__
+def _init_unfiltered(original: Any, self: Any, target: str = "", graph: Any = None, config: Any = None) -> None:
+    """Gives a Session with no config the eager runtime's, less the device filter that would hide every other task."""
+    if config is None:
+        config = context.context().config
+        config.ClearField("device_filters")
+        config.experimental.ClearField("collective_group_leader")
+    original(self, target, graph, config)
 
 
 def is_running() -> bool:
@@ -66,31 +58,19 @@ def renew() -> None:
     current._initialize_logical_devices()
     current._clear_caches()
     # Collectives pair up by these counters, which drift apart when one worker fails half-way.
-    for devices in _counters():
-        devices.update(dict.fromkeys(devices, cross_device_utils.INSTANCE_KEY_START_NUMBER))
+    for keys in list(_key_tables):
+        for devices in keys._instance_key_table.values():
+            devices.update(dict.fromkeys(devices, cross_device_utils.INSTANCE_KEY_START_NUMBER))
 
 
-def launched() -> dict[str, int]:
-    """How many collectives each group has begun here."""
-    start = cross_device_utils.INSTANCE_KEY_START_NUMBER
-    tables = [keys._instance_key_table for keys in list(_key_tables)]
-    return {str(group): max(devices.values()) - start for table in tables for group, devices in list(table.items())}
+def intercept_strategies(first_group_key: Callable[[Any], int]) -> None:
+    """Makes new strategies use the running server, and number their groups from ``first_group_key(resolver)``."""
 
-
-def _counters() -> list[dict[str, int]]:
-    return [devices for keys in _key_tables for devices in keys._instance_key_table.values()]
-
-
-def intercept_strategies(admit: Callable[[Any], int]) -> None:
-    """Makes new strategies use the running server. ``admit(resolver)`` gives the first group key to use."""
-    original = CollectiveAllReduceExtended._initialize_multi_worker
-
-    @functools.wraps(original)
-    def initialize_multi_worker(self: Any, cluster_resolver: Any) -> None:
-        self._collective_key_base = admit(cluster_resolver)
+    def initialize_multi_worker(original: Any, self: Any, cluster_resolver: Any) -> None:
+        self._collective_key_base = first_group_key(cluster_resolver)
         self._std_server_started = True
         self._enable_check_health = False
         original(self, cluster_resolver)
         _key_tables.add(self._collective_keys)
 
-    CollectiveAllReduceExtended._initialize_multi_worker = initialize_multi_worker
+    ALL_REDUCE_STRATEGY.wrap(CollectiveAllReduceExtended, "_initialize_multi_worker", initialize_multi_worker)

@@ -1,14 +1,17 @@
-"""TensorFlow's eager context: its first initialisation, and the definition of its cluster."""
-
-from __future__ import annotations
+"""TensorFlow's runtime: its release, its first initialisation, and the definition of its cluster."""
 
 import contextlib
+import functools
+import re
 import threading
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context, executor
+
+from .._patches.catalogue import FIRST_INITIALIZATION, SET_SERVER_DEF, UPDATE_SERVER_DEF
 
 Jobs = Mapping[str, Mapping[int, str]]
 
@@ -17,6 +20,9 @@ _update_server_def = context.Context.update_server_def
 # With any other value, tasks drop the variables of a client that stays silent, as a sleeping laptop does.
 _KEEP_ALIVE_FOR_EVER = 0
 _thread = threading.local()
+
+OLDEST = (2, 20)
+NEWEST = (2, 22)
 
 
 def is_initialized() -> bool:
@@ -36,13 +42,11 @@ def has_server() -> bool:
 
 def wrap_first_initialization(wrapper: Callable[[Callable[[], None]], None]) -> None:
     """Calls ``wrapper(initialize)`` when TensorFlow first needs its runtime, in place of ``initialize()``."""
-    original = context.Context.ensure_initialized
 
-    def ensure_initialized(self: Any) -> None:
-        context.Context.ensure_initialized = original
+    def ensure_initialized(original: Any, self: Any) -> None:
         wrapper(lambda: original(self))
 
-    context.Context.ensure_initialized = ensure_initialized
+    FIRST_INITIALIZATION.wrap(context.Context, "ensure_initialized", ensure_initialized, once=True)
 
 
 def server_def(jobs: Jobs, job: str, index: int) -> Any:
@@ -88,14 +92,25 @@ def await_shared_executor() -> None:
 
 
 def intercept_cluster_changes(on_set: Callable[[Jobs], None], on_update: Callable[[Jobs], None]) -> None:
-    """Replaces everyone else's calls to define the cluster. The hooks get the other tasks asked for."""
+    """Replaces all calls that define the cluster, except this module's. The hooks get the other jobs asked for."""
 
-    def replacement(hook: Callable[[Jobs], None]) -> Callable[..., None]:
-        def change(self: Any, server_def: Any, keep_alive_secs: int = 0) -> None:
-            own = server_def.job_name
-            hook({job.name: dict(job.tasks) for job in server_def.cluster.job if job.name != own})
+    def change(hook: Callable[[Jobs], None], _: Any, self: Any, server_def: Any, keep_alive_secs: int = 0) -> None:
+        hook({job.name: dict(job.tasks) for job in server_def.cluster.job if job.name != server_def.job_name})
 
-        return change
+    SET_SERVER_DEF.wrap(context.Context, "set_server_def", functools.partial(change, on_set))
+    UPDATE_SERVER_DEF.wrap(context.Context, "update_server_def", functools.partial(change, on_update))
 
-    context.Context.set_server_def = replacement(on_set)
-    context.Context.update_server_def = replacement(on_update)
+
+def release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", tf.__version__)[:2]))
+
+
+@functools.cache
+def warn_once_if_untested() -> None:
+    if not OLDEST <= release() <= NEWEST:
+        oldest, newest = ("{}.{}".format(*limit) for limit in (OLDEST, NEWEST))
+        warnings.warn(
+            f"tfnb is tested with TensorFlow {oldest} to {newest}, and this is {tf.__version__}. "
+            f"If the cluster misbehaves, run: pip install 'tensorflow=={newest}.*'",
+            stacklevel=1,
+        )

@@ -1,7 +1,5 @@
 """The device scope in force, and the devices that there are."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Iterator
@@ -26,7 +24,7 @@ def requested() -> str:
 
 @functools.lru_cache(maxsize=1024)
 def merged(outer: str, inner: str) -> str:
-    """What two nested scopes ask for."""
+    """The device that two nested scopes ask for together."""
     if not (outer and inner):
         return outer or inner
     return tf.DeviceSpec.from_string(outer).make_merged_spec(tf.DeviceSpec.from_string(inner)).to_string()
@@ -41,7 +39,7 @@ def satisfies(device: str, request: str) -> bool:
 
 
 def existing() -> list[str]:
-    """Full names, this process's first."""
+    """The full names of all devices, with this process's first."""
     current = context.context()
     current.ensure_initialized()
     return list(current.devices())

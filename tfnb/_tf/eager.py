@@ -1,7 +1,5 @@
 """Watching what one thread executes eagerly."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +12,7 @@ from tensorflow.python.eager import context, core
 from tensorflow.python.eager.polymorphic_function.atomic_function import AtomicFunction
 from tensorflow.python.framework import constant_op, op_callbacks, ops
 
-from .patching import intercepted
+from .._patches.catalogue import FAST_PATH, FUNCTION_CALLS, SCHEDULED_FUNCTIONS, TRANSFERS
 from .resources import is_eager_tensor
 
 _HIDDEN_BY_FAST_PATH = (tf.Variable, np.ndarray, list, tuple)
@@ -22,6 +20,8 @@ _SHORT_LIST = 16
 
 
 class Listener(Protocol):
+    """The receiver of the events that `watch` sees."""
+
     def ran(self, op_type: str, scope: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None: ...
     def converted(self, value: Any, tensor: Any) -> None: ...
     def copied(self, tensor: Any, copy: Any) -> None: ...
@@ -30,7 +30,7 @@ class Listener(Protocol):
     def call_failed(self, error: Exception, function: Any) -> None: ...
     def called_elsewhere(self) -> None: ...
     def scheduled(self) -> None: ...
-    def confused(self, error: Exception) -> None: ...
+    def callback_failed(self, error: Exception) -> None: ...  # one of the methods above raised
 
 
 @contextlib.contextmanager
@@ -38,12 +38,12 @@ def watch(listener: Listener) -> Iterator[None]:
     """Tells the listener of each event after it happened. What the listener itself runs is not reported."""
     hooks = _Hooks(listener)
     with (
-        intercepted(pywrap_tfe, "TFE_Py_FastPathExecute", hooks.fast_path),
-        intercepted(constant_op, "convert_to_eager_tensor", hooks.convert),
-        intercepted(ops._EagerTensorBase, "_copy_nograd", hooks.copy),
-        intercepted(ops._EagerTensorBase, "_numpy", hooks.fetch),
-        intercepted(AtomicFunction, "call_flat", hooks.call, any_thread=True),
-        intercepted(tf.distribute.coordinator.ClusterCoordinator, "schedule", hooks.schedule),
+        FAST_PATH.scoped(pywrap_tfe, "TFE_Py_FastPathExecute", hooks.fast_path),
+        TRANSFERS.scoped(constant_op, "convert_to_eager_tensor", hooks.convert),
+        TRANSFERS.scoped(ops._EagerTensorBase, "_copy_nograd", hooks.copy),
+        TRANSFERS.scoped(ops._EagerTensorBase, "_numpy", hooks.fetch),
+        FUNCTION_CALLS.scoped(AtomicFunction, "call_flat", hooks.call, any_thread=True),
+        SCHEDULED_FUNCTIONS.scoped(tf.distribute.coordinator.ClusterCoordinator, "schedule", hooks.schedule),
     ):
         # Outside eager mode, TensorFlow would route only the fast path's ops to the callback.
         with context.eager_mode():
@@ -56,27 +56,29 @@ def watch(listener: Listener) -> Iterator[None]:
 
 
 class _Hooks:
+    """The hooks of one `watch` block, which turn TensorFlow's calls into a listener's events."""
+
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._thread = threading.get_ident()
-        self._telling = False
+        self._notifying = False
         self._functions: set[str] = set()
 
-    def _tell(self, event: Callable[..., None], *details: Any) -> None:
-        if not self._telling:
-            self._telling = True
+    def _notify(self, event: Callable[..., None], *details: Any) -> None:
+        if not self._notifying:
+            self._notifying = True
             try:
                 event(*details)
             except Exception as error:  # watching must not change how the user's code ends
-                self._listener.confused(error)
+                self._listener.callback_failed(error)
             finally:
-                self._telling = False
+                self._notifying = False
 
     def op(self, op_type: str, inputs: Any, _: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> None:
         op_type = tf.compat.as_str(op_type)  # bytes, off the fast path
         if graph is None and op_type not in self._functions:
             tensors = [tensor for tensor in inputs if is_eager_tensor(tensor)]
-            self._tell(self._listener.ran, op_type, context.context().scope_name, tensors, outputs or ())
+            self._notify(self._listener.ran, op_type, context.context().scope_name, tensors, outputs or ())
 
     def fast_path(self, original: Any, *args: Any) -> Any:
         # It reads variables and uploads arrays with no callback. Every op has a slow path that does the same.
@@ -89,17 +91,17 @@ class _Hooks:
     def convert(self, original: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
         tensor = original(value, *args, **kwargs)
         if tensor is not value:
-            self._tell(self._listener.converted, value, tensor)
+            self._notify(self._listener.converted, value, tensor)
         return tensor
 
     def copy(self, original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         copy = original(tensor, *args, **kwargs)
-        self._tell(self._listener.copied, tensor, copy)
+        self._notify(self._listener.copied, tensor, copy)
         return copy
 
     def fetch(self, original: Any, tensor: Any) -> Any:
         array = original(tensor)
-        self._tell(self._listener.fetched, tensor, array)
+        self._notify(self._listener.fetched, tensor, array)
         return array
 
     def call(self, original: Any, function: Any, *inputs: Any) -> Any:
@@ -112,11 +114,11 @@ class _Hooks:
         try:
             outputs = original(function, *inputs)
         except tf.errors.OpError as error:
-            self._tell(self._listener.call_failed, error, function)
+            self._notify(self._listener.call_failed, error, function)
             raise
-        self._tell(self._listener.called, function, inputs, outputs or ())
+        self._notify(self._listener.called, function, inputs, outputs or ())
         return outputs
 
     def schedule(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        self._tell(self._listener.scheduled)
+        self._notify(self._listener.scheduled)
         return original(*args, **kwargs)

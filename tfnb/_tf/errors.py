@@ -1,8 +1,5 @@
-"""The places where TensorFlow turns a failed eager call into a Python exception."""
+"""Intercepts the calls by which TensorFlow turns a failed eager call into a Python exception."""
 
-from __future__ import annotations
-
-import functools
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -11,6 +8,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import core, execute
+
+from .._patches.catalogue import OP_ERRORS
 
 ErrorCallback = Callable[[Any, list[Any]], None]
 
@@ -23,31 +22,11 @@ def on_op_error(callback: ErrorCallback) -> None:
 
     It also lets a pending KeyboardInterrupt through when a blocked call ends in an error.
     """
-    _watch_statuses(callback)
-    uses_quick_execute = execute.execute is execute.quick_execute
-    execute.quick_execute = _watched(execute.quick_execute, callback)
-    execute.execute_with_cancellation = _watched(execute.execute_with_cancellation, callback)
-    if uses_quick_execute:
-        execute.execute = execute.quick_execute
 
-
-def append_to_message(error: Any, text: str) -> None:
-    error._message = f"{error.message.rstrip()}\n\n{text}"
-
-
-def is_swallowed_interrupt(error: BaseException) -> bool:
-    """Native code builds an error by running its ``__init__``. A pending interrupt fires in there, and
-    pybind11 raises this in place of both."""
-    return isinstance(error, RuntimeError) and "MISMATCH" in str(error) and "KeyboardInterrupt" in str(error)
-
-
-def _watched(run: Callable[..., Any], callback: ErrorCallback) -> Callable[..., Any]:
-    """Functions, and ops off the fast path, run through here."""
-
-    @functools.wraps(run)
-    def watched(op_name: Any, num_outputs: int, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    # Functions, and ops off the fast path, run through here.
+    def run(original: Any, op_name: Any, num_outputs: int, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            return run(op_name, num_outputs, inputs, *args, **kwargs)
+            return original(op_name, num_outputs, inputs, *args, **kwargs)
         except tf.errors.OpError as error:
             callback(error, list(inputs))
             raise
@@ -56,26 +35,37 @@ def _watched(run: Callable[..., Any], callback: ErrorCallback) -> Callable[..., 
                 raise KeyboardInterrupt from None
             raise
 
-    return watched
-
-
-def _watch_statuses(callback: ErrorCallback) -> None:
-    """The fast path and ``numpy()`` raise a bare status, which Python code then converts."""
-    original = core._status_to_exception
-
-    def status_to_exception(status: Any) -> Any:
+    # The fast path and numpy() raise a bare status, which Python code then converts.
+    def status_to_exception(original: Any, status: Any) -> Any:
         error = original(status)
-        caller = sys._getframe(1)
+        caller = sys._getframe(2)  # past the registry's frame
         if caller.f_code.co_name != "__str__":
             callback(error, list(_operands(caller)))
         return error
 
-    class NotOkStatus(core._NotOkStatusException):
-        __init__ = Exception.__init__  # no Python runs, so no interrupt is swallowed
-        message, code, payloads = _Argument(0), _Argument(1), _Argument(2)
+    OP_ERRORS.wrap(core, "_status_to_exception", status_to_exception)
+    OP_ERRORS.apply(
+        "pywrap_tfe.TFE_Py_RegisterExceptionClass()",
+        lambda: pywrap_tfe.TFE_Py_RegisterExceptionClass(_NotOkStatus),
+        lambda: pywrap_tfe.TFE_Py_RegisterExceptionClass(core._NotOkStatusException),
+    )
+    uses_quick_execute = execute.execute is execute.quick_execute
+    OP_ERRORS.wrap(execute, "quick_execute", run)
+    OP_ERRORS.wrap(execute, "execute_with_cancellation", run)
+    if uses_quick_execute:
+        OP_ERRORS.replace(execute, "execute", execute.quick_execute)
 
-    core._status_to_exception = status_to_exception
-    pywrap_tfe.TFE_Py_RegisterExceptionClass(NotOkStatus)
+
+def append_to_message(error: Any, text: str) -> None:
+    error._message = f"{error.message.rstrip()}\n\n{text}"
+
+
+def is_swallowed_interrupt(error: BaseException) -> bool:
+    """Whether `error` is the RuntimeError that pybind11 raises in place of a KeyboardInterrupt.
+
+    Native code builds an error by running its ``__init__``. A pending interrupt fires in there, and both are lost.
+    """
+    return isinstance(error, RuntimeError) and "MISMATCH" in str(error) and "KeyboardInterrupt" in str(error)
 
 
 def _operands(frame: FrameType | None) -> Iterator[Any]:
@@ -95,3 +85,10 @@ class _Argument:
 
     def __get__(self, error: Any, owner: type | None = None) -> Any:
         return error.args[self._index]
+
+
+class _NotOkStatus(core._NotOkStatusException):
+    """TensorFlow's exception for a bare status, but built with no Python code, so that no interrupt is swallowed."""
+
+    __init__ = Exception.__init__
+    message, code, payloads = _Argument(0), _Argument(1), _Argument(2)

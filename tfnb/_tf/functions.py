@@ -1,7 +1,5 @@
 """Taking a ``tf.function`` apart, so that it can be pickled after it was traced."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

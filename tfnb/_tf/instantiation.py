@@ -2,10 +2,8 @@
 
 TensorFlow reveals a function's partitions only at its first call, and only to the process that calls it. So a
 renamed copy is called with too few outputs: that is refused after placing, optimising and partitioning, and
-before running. For a function that a task calls, the copy has that task and this process change places.
+before running. For a function that a task calls, the copy has that task's devices and this process's swapped.
 """
-
-from __future__ import annotations
 
 import contextlib
 import functools
@@ -20,6 +18,7 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 
 from .._util import logfilter
+from .devices import existing
 from .tensors import variable_behind
 
 _REFUSAL = "but *num_retvals is 0"
@@ -29,7 +28,7 @@ _known: weakref.WeakKeyDictionary[Any, dict[Any, list[Any]]] = weakref.WeakKeyDi
 
 
 class Swap:
-    """Exchanges two tasks in device strings, whole or partial."""
+    """A function that exchanges two tasks in device strings, whole or partial."""
 
     def __init__(self, caller: str, own: str) -> None:
         self._tasks = tf.DeviceSpec.from_string(caller), tf.DeviceSpec.from_string(own)
@@ -80,7 +79,7 @@ def _ask(function: Any, inputs: Sequence[Any], swap: Swap) -> list[Any]:
             stack.callback(current.remove_function, copy.signature.name)
         device = swap(current.device_name)
         stack.enter_context(tf.device(None))
-        arguments = [_stand_in(tensor, swap) for tensor in inputs] if swap.needed else list(inputs)
+        arguments = [_placeholder_for(tensor, swap) for tensor in inputs] if swap.needed else list(inputs)
         graphs = _instantiate(copies[-1].signature.name, arguments, device)
     if swap.needed:
         for node in (node for graph in graphs for node in graph.node):
@@ -90,7 +89,7 @@ def _ask(function: Any, inputs: Sequence[Any], swap: Swap) -> list[Any]:
 
 @functools.cache
 def _short_calls_are_refused() -> bool:
-    """Tried on a harmless function first, so that the user's can never run twice."""
+    """Whether a call with too few outputs is refused. It tries a harmless function, so the user's never runs twice."""
     current = context.context()
     definition = function_pb2.FunctionDef()
     definition.signature.name = "tfnb_probe"
@@ -128,7 +127,7 @@ def _instantiate(name: str, arguments: list[Any], device: str) -> list[Any]:
 
 
 def _copy_definitions(root: Any, suffix: str, swap: Swap) -> list[Any]:
-    """The root comes last. The functions that it calls are copied only if their devices change."""
+    """Renamed copies of a function, which comes last, and of those that it calls if their devices change."""
     current = context.context()
     copies: list[Any] = []
     renamed: set[str] = set()
@@ -160,7 +159,7 @@ def _callees(node: Any) -> Iterator[Any]:
 
 
 def _add_output(definition: Any) -> None:
-    """With no output at all, the call would be accepted, and run."""
+    """Adds a constant output. A function with none would accept a call that asks for none, and run."""
     node = definition.node_def.add(name="tfnb_output", op="Const")
     node.attr["dtype"].type = tf.bool.as_datatype_enum
     node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(False))
@@ -168,10 +167,10 @@ def _add_output(definition: Any) -> None:
     definition.ret["tfnb_result"] = "tfnb_output:output:0"
 
 
-def _stand_in(tensor: Any, swap: Swap) -> Any:
+def _placeholder_for(tensor: Any, swap: Swap) -> Any:
     """An argument of the same type on the swapped device. Placement does not look at values."""
     device = swap(tensor.device)
-    own = tensor.device in _own_devices()
+    own = tensor.device.partition("/device:")[0] == existing()[0].partition("/device:")[0]
     # A plain tensor of this process is copied to the caller before the call; here, it is there already.
     if device == tensor.device or (own and tensor.dtype != tf.resource):
         return tensor
@@ -180,9 +179,3 @@ def _stand_in(tensor: Any, swap: Swap) -> Any:
             shape, dtype = variable_behind(tensor) or ([], tf.float32)
             return tf.raw_ops.VarHandleOp(shape=shape, dtype=dtype, shared_name=context.anonymous_name())
         return tf.raw_ops.OptionalNone() if tensor.dtype == tf.variant else tf.constant([], tensor.dtype)
-
-
-def _own_devices() -> list[str]:
-    devices = context.context().devices()
-    task = devices[0].partition("/device:")[0]
-    return [device for device in devices if device.startswith(f"{task}/")]

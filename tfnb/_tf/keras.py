@@ -1,7 +1,5 @@
 """What Keras is doing, read from outside: Keras itself is neither imported nor changed."""
 
-from __future__ import annotations
-
 import itertools
 import sys
 import traceback
@@ -11,13 +9,15 @@ from typing import Any, NamedTuple
 
 from tensorflow.python.trackable.base import Trackable
 
-from .patching import intercepted
+from .._patches.catalogue import LAYER_CONSTRUCTORS
 from .resources import handle_of
 
-_FRAMES_TO_KERAS = 40
+_FRAMES_TO_KERAS = 41
 
 
 class Maker(NamedTuple):
+    """The layer, or the optimizer's weight, for which Keras makes a variable."""
+
     layer: Any = None  # whose weight the variable is
     slot_of: Any = None  # the handle of the weight for which an optimizer makes it
 
@@ -27,7 +27,7 @@ def is_keras(value: object) -> bool:
 
 
 def maker_of_variable() -> Maker:
-    """For whom Keras makes the variable that this thread is now creating."""
+    """Finds in this thread's stack what Keras is now making a variable for."""
     for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe()), _FRAMES_TO_KERAS):
         if frame.f_code.co_name == "add_variable_from_reference":
             names = frame.f_locals
@@ -48,4 +48,4 @@ def watch_constructors(constructed: Callable[[Any], None]) -> AbstractContextMan
         if value is False and name == "built" and is_keras(thing):
             constructed(thing)
 
-    return intercepted(Trackable, "__setattr__", set_attribute, any_thread=True)
+    return LAYER_CONSTRUCTORS.scoped(Trackable, "__setattr__", set_attribute, any_thread=True)

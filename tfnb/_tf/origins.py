@@ -1,4 +1,4 @@
-"""From a node of an optimised graph back to the op that the user's code made."""
+"""Traces a node of an optimised graph back to the op that the user's code made."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _OPTIMISER = re.compile(r"^(?:Func/|ConstantFolding(?:Ctrl)?/)|ArithmeticOptimiz
 
 
 class Origin(NamedTuple):
+    """An op as the user's code made it, before TensorFlow optimised the graph."""
+
     op: Any
     name: str  # with those of the calls around it
     requested: str
@@ -35,6 +37,8 @@ class Origin(NamedTuple):
 
 
 class Origins:
+    """An index of the ops in a graph and in the functions that it calls, by their names after inlining."""
+
     def __init__(self, graph: Any) -> None:
         self._graph = graph
         self._by_name: dict[str, Origin] = {}
@@ -56,7 +60,7 @@ class Origins:
         return origin or (None if re.search(r"/_\d+$", node_name) else self._by_name.get(_SERIAL.sub("", node_name)))
 
     def nearest(self, node_name: str) -> Origin | None:
-        """For a node that TensorFlow added: the op that it is named after."""
+        """The op that a node is named after, for a node that TensorFlow added."""
         name = _OPTIMISER.sub("", _SERIAL.sub("", node_name))
         while name and name not in self._by_name:
             name = name.rpartition("/")[0]
@@ -87,7 +91,7 @@ class Origins:
 
 
 def _within_the_trace(stack: Any) -> Frames:
-    """The frames around a function's body are those of whichever call first traced it."""
+    """The frames inside a function's body. Those around it belong to whichever call first traced it."""
     frames = []
     for index in reversed(range(len(stack))):
         frame = stack[index]

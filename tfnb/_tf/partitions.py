@@ -22,11 +22,13 @@ _BRANCH = re.compile(r"/(?:then|else|branch\d+)/_\d+/")
 
 @dataclass(eq=False, slots=True)
 class Node:
+    """One node of a partitioned graph, on its device."""
+
     definition: Any
     name: str
     type: str
     device: str
-    origin: Origin | None  # the op that it stands for, if the user's code made one
+    origin: Origin | None  # the op that it came from, if the user's code made one
     inputs: list[tuple[Node, int]] = field(default_factory=list)
     followers: list[Node] = field(default_factory=list)  # by data or control edges
     in_loop: bool = False
@@ -68,6 +70,8 @@ class Node:
 
 @dataclass(eq=False)
 class Send:
+    """One output of a node that is sent to another device."""
+
     node: Node
     output: int
     destination: str
@@ -75,6 +79,8 @@ class Send:
 
 
 class PlacedGraph:
+    """The partitions of a graph as one graph, with each pair of send and receive nodes turned into a `Send`."""
+
     def __init__(self, partitions: Iterable[Any], origins: Origins) -> None:
         self.origins = origins
         self._inferred: dict[Any, dict[str, Any]] = {}
@@ -103,7 +109,7 @@ class PlacedGraph:
         self._mark_control_flow()
 
     def order(self, node: Node) -> tuple[int, str]:
-        """That of tracing."""
+        """A key that sorts nodes in the order of tracing."""
         origin = node.origin or self.origins.nearest(node.name)
         return origin.position if origin else -1, node.name
 
@@ -154,7 +160,7 @@ class PlacedGraph:
         return size
 
     def _infer_shapes(self, arguments: Sequence[Spec]) -> dict[str, Any]:
-        """TensorFlow's own inference, given the shapes that the trace left open."""
+        """Runs TensorFlow's own shape inference, given the shapes that the trace left open."""
         meta = tf.compat.v1.MetaGraphDef()
         for node in self.nodes:
             if node.type == "Retval":
@@ -165,7 +171,7 @@ class PlacedGraph:
                 copy.input[:] = [f"{source.name}:{output}" for source, output in node.inputs]
                 copy.attr.pop("_class", None)
             else:
-                _add_stand_in(meta.graph_def, node.name, *arguments[node.argument])
+                _add_placeholder(meta.graph_def, node.name, *arguments[node.argument])
         meta.collection_def["train_op"].node_list.value.extend(node.name for node in meta.graph_def.node)
         try:
             return Item(meta).GetOpProperties()
@@ -173,7 +179,7 @@ class PlacedGraph:
             return {}
 
 
-def _add_stand_in(graph: Any, name: str, shape: Any, dtype: Any, is_variable: bool) -> None:
+def _add_placeholder(graph: Any, name: str, shape: Any, dtype: Any, is_variable: bool) -> None:
     source = graph.node.add(
         name=name if is_variable else f"{name}/fed", op="VarHandleOp" if is_variable else "Placeholder"
     )

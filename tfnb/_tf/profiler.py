@@ -4,8 +4,6 @@ Every TensorFlow server answers the profiler's service on its own port, so a pro
 engine. TensorFlow's client for that service records only for a time that is fixed beforehand.
 """
 
-from __future__ import annotations
-
 import contextlib
 import secrets
 import threading
@@ -20,7 +18,7 @@ from tensorflow.python.profiler.internal import _pywrap_profiler
 from tensorflow.tsl.profiler.protobuf import profiler_options_pb2
 
 from .._errors import Error
-from .version import release
+from .context import release
 
 _EVERY_OP = 3  # lower levels leave out sends, receives and the ends of asynchronous ops
 _IN_USE = "Another profiling session active"
@@ -32,16 +30,17 @@ _MEMORY_FOLDER = "ram://tfnb"
 
 
 class NotRecorded(Exception):
-    """The message says why, and follows a task's name."""
+    """The error for a task that gave no profile. The message says why, and follows the task's name."""
 
 
 class Ended(NotRecorded):
-    pass
+    """The error for a task that ended, or lost its connection, while it was profiled."""
 
 
 def warnings_about_collectives() -> list[str]:
-    """Before 2.22, TraceMeRecorder::Consume may write to freed memory for an event that ends on another thread.
+    """The warnings to give about profiling collectives with this TensorFlow, if any.
 
+    Before 2.22, TraceMeRecorder::Consume may write to freed memory for an event that ends on another thread.
     A collective's CompleteParams is such an event, at every level of tracing, so no option avoids it.
     """
     if release() >= (2, 22):
@@ -53,6 +52,8 @@ def warnings_about_collectives() -> list[str]:
 
 
 class LocalSession:
+    """A recording of this process, which starts at once and ends by itself after `seconds`."""
+
     def __init__(self, seconds: float) -> None:
         self._folder = f"{_MEMORY_FOLDER}/{secrets.token_hex(8)}"
         self._lock = threading.Lock()
@@ -70,7 +71,7 @@ class LocalSession:
         self._limit.start()
 
     def stop(self) -> bytes:
-        """The serialized XSpace."""
+        """Ends the recording, and returns the serialized XSpace."""
         self._limit.cancel()
         with self._lock:
             if self._trace is None:
@@ -84,7 +85,7 @@ class LocalSession:
 
 
 class RemoteSession:
-    """The times are this host's, in nanoseconds; they bound the other host's clock."""
+    """A recording of another process. Its times are this host's, in nanoseconds, and bound the other host's clock."""
 
     def __init__(self, address: str, device: str) -> None:
         self._device = device
@@ -96,7 +97,7 @@ class RemoteSession:
         self.start_sent = self.stop_sent = self.answered = 0
 
     def start(self, seconds: float, timeout: float) -> None:
-        """The service does not say when it has begun. Of two requests it refuses the second, which does."""
+        """Starts recording. The service does not say when it has begun, so this asks twice and awaits the refusal."""
         options = profiler_options_pb2.ProfileOptions(
             version=1, host_tracer_level=_EVERY_OP, duration_ms=max(1, round(seconds * 1000))
         )
@@ -112,7 +113,10 @@ class RemoteSession:
             raise NotRecorded(f"did not answer within {timeout:g} s")
 
     def stop(self, timeout: float) -> bytes:
-        """The serialized XSpace. `patience` is for the first sign of life: a long trace takes longer to come."""
+        """Ends the recording, and returns the serialized XSpace.
+
+        `timeout` is for the first answer only: a long trace takes longer to come.
+        """
         self.stop_sent = time.time_ns()
         try:
             self._method("Terminate")(_field(_SESSION_TO_END, self._name.encode()), timeout=timeout)
@@ -134,14 +138,14 @@ class RemoteSession:
         return next((field.data for field in fields if field.field_number == _TRACE), None) or self._saved_trace()
 
     def close(self) -> None:
-        """The service ends a recording whose caller has gone."""
+        """Closes the connection, which makes the service end a recording that still runs."""
         self._channel.close()
 
     def _method(self, name: str) -> Any:
         return self._channel.unary_unary(f"/tensorflow.ProfilerService/{name}")
 
     def _saved_trace(self) -> bytes:
-        """TensorFlow 2.20 can only save the trace, here to a file in the server's memory. Ops read it there."""
+        """Reads the trace, with ops, from a file in the server's memory. TensorFlow 2.20 can only save it."""
         path = f"{_MEMORY_FOLDER}/{self._name}/task.xplane.pb"
         with context.eager_mode(), tf.device(f"{self._device}/device:CPU:0"):
             try:

@@ -1,6 +1,4 @@
-"""Variables and other stateful resources of this process."""
-
-from __future__ import annotations
+"""Variables and other stateful resources of this process, and the objects that hold them."""
 
 import contextlib
 import functools
@@ -9,11 +7,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.distribute.ps_values import AggregatingVariable, CachingVariable
+from tensorflow.python.distribute.sharded_variable import ShardedVariableMixin
+from tensorflow.python.distribute.values import DistributedVariable
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import atomic_function
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import lookup_ops, resource_variable_ops
+from tensorflow.python.trackable.base import Trackable
+from tensorflow.python.trackable.data_structures import List, _DictWrapper, _TupleWrapper
 from tensorflow.python.trackable.resource import CapturableResource
+
+from .._patches.catalogue import DELETIONS, VARIABLE_CREATION
 
 _Variable = resource_variable_ops.BaseResourceVariable
 _TABLES = (lookup_ops.StaticHashTable, lookup_ops.MutableHashTable)
@@ -21,34 +26,29 @@ _TABLES = (lookup_ops.StaticHashTable, lookup_ops.MutableHashTable)
 
 def on_variable_created(callback: Callable[[Any], None]) -> None:
     """Calls back with every eager variable made from now on, inside a ``tf.function`` too."""
-    original = _Variable.__init__
 
-    @functools.wraps(original)
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+    def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
-        # Each assign() returns an _UnreadVariable, a second face of the same variable.
+        # Each assign() returns an _UnreadVariable, another object for the same variable.
         if is_eager_tensor(self._handle) and not isinstance(self, resource_variable_ops._UnreadVariable):
             callback(self)
 
-    _Variable.__init__ = __init__
+    VARIABLE_CREATION.wrap(_Variable, "__init__", init)
 
 
 def intercept_deletions(handler: Callable[[str | None, Callable[[], None]], None]) -> None:
-    """Hands over the destructors that call tasks: a queue's or a summary writer's with its device, and a
-    function's, which calls every task, with None."""
+    """Calls ``handler(device, delete)`` in place of the destructors that call tasks.
 
-    def intercept(kind: Any, device_of: Callable[[Any], str | None]) -> None:
-        original = kind.__del__
+    A queue's or a summary writer's has its device. A function's calls every task, and has None.
+    """
 
-        def __del__(self: Any) -> None:
-            # As TensorFlow's own do, for an object that was never finished and for Python's exit.
-            with contextlib.suppress(AttributeError, TypeError):
-                handler(device_of(self), lambda: original(self))
+    def delete(original: Any, self: Any, has_device: bool) -> None:
+        # As TensorFlow's own do, for an object that was never finished and for Python's exit.
+        with contextlib.suppress(AttributeError, TypeError):
+            handler(self._handle.device if has_device else None, lambda: original(self))
 
-        kind.__del__ = __del__
-
-    intercept(resource_variable_ops.EagerResourceDeleter, lambda deleter: deleter._handle.device)
-    intercept(atomic_function.AtomicFunction, lambda _: None)
+    DELETIONS.wrap(resource_variable_ops.EagerResourceDeleter, "__del__", functools.partial(delete, has_device=True))
+    DELETIONS.wrap(atomic_function.AtomicFunction, "__del__", functools.partial(delete, has_device=False))
 
 
 def is_eager_tensor(value: object) -> bool:
@@ -65,13 +65,13 @@ def handle_of(value: Any) -> Any | None:
 
 @contextlib.contextmanager
 def carried_over() -> Iterator[list[Any]]:
-    """Carries variables and lookup tables over the start of this process's server. Yields what is lost.
+    """Keeps variables and lookup tables working across the start of this process's server. Yields what is lost.
 
     That start empties the runtime's register of resources. An older variable still reads, but ``assign``
-    silently writes elsewhere; other resources die outright. So each gets a new handle with its old contents,
+    silently writes elsewhere; other resources stop working. So each gets a new handle with its old contents,
     and so does every traced function that captured the old one.
     """
-    # type(), not isinstance(): that would wake lazy proxies by asking for their __class__.
+    # type(), not isinstance(): that would load lazy proxies by asking for their __class__.
     by_type: dict[type, list[Any]] = {}
     for thing in gc.get_objects():
         by_type.setdefault(type(thing), []).append(thing)
@@ -119,3 +119,24 @@ def _replace_captures(functions: list[Any], renewed: dict[int, tuple[Any, Any]])
         captures = function.graph.function_captures.by_val_external
         for key, tensor in list(captures.items()):
             captures[key] = current(tensor)
+
+
+def is_trackable(value: object) -> bool:
+    return issubclass(type(value), Trackable)
+
+
+def parts_of(value: Any) -> Iterator[tuple[str, Any]]:
+    """The variables or containers inside a wrapper, each with a suffix for the wrapper's name."""
+    kind = type(value)
+    if issubclass(kind, ShardedVariableMixin):
+        yield from ((f".variables[{index}]", shard) for index, shard in enumerate(value._variables))
+    elif issubclass(kind, DistributedVariable):
+        yield from ((f".values[{index}]", replica) for index, replica in enumerate(value._values))
+    elif issubclass(kind, AggregatingVariable | CachingVariable):
+        yield "", value._v
+    elif issubclass(kind, List):
+        yield "", value._storage
+    elif issubclass(kind, _DictWrapper | _TupleWrapper):
+        yield "", value.__wrapped__
+    elif kind.__module__.startswith("keras.") and "_value" in getattr(value, "__dict__", ()):
+        yield "", value._value

@@ -1,9 +1,6 @@
-"""The calls by which a process's TensorFlow opens a port."""
-
-from __future__ import annotations
+"""The calls by which a process's TensorFlow opens a port, and serves on it."""
 
 import ctypes
-import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -15,6 +12,7 @@ from tensorflow.python.framework import errors_impl
 from tensorflow.python.profiler.internal import _pywrap_profiler
 
 from .._net import sockets
+from .._patches.catalogue import ALL_REDUCE_BESIDE_PS, PORTS, SERVER_JOIN
 
 
 def watch_ports(opened: Callable[[int], None], opening: Callable[[int], AbstractContextManager[None]]) -> None:
@@ -25,70 +23,72 @@ def watch_ports(opened: Callable[[int], None], opening: Callable[[int], Abstract
     """
 
     def report(owner: Any, name: str, port_of: Callable[..., int]) -> None:
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def call(original: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
             if port := port_of(result, *args):
                 opened(port)
             return result
 
-        setattr(owner, name, call)
+        PORTS.wrap(owner, name, call)
 
-    def surround(name: str, position: int, function: Callable[..., None]) -> None:
-        def call(*args: Any) -> None:
+    def surround(name: str, position: int, substitute: Callable[..., None] | None = None) -> None:
+        def call(original: Any, *args: Any) -> None:
             with opening(_own_port(args[position])):
-                function(*args)
+                (substitute or original)(*args)
 
-        setattr(pywrap_tfe, name, call)
+        PORTS.wrap(pywrap_tfe, name, call)
 
     # tf.distribute.Server serves no request until its start(), which comes after this call.
-    report(pywrap_tf_session, "TF_NewServer", lambda server, _: _port_of(pywrap_tf_session.TF_ServerTarget(server)))
+    target_of = pywrap_tf_session.TF_ServerTarget
+    report(pywrap_tf_session, "TF_NewServer", lambda server, _: sockets.split_address(target_of(server))[1])
     report(_pywrap_profiler, "start_server", lambda _, port: port)
     for kind in (tf.data.experimental.service.DispatchServer, tf.data.experimental.service.WorkerServer):
         for method in ("__init__", "start"):
             report(kind, method, lambda _, server, *__: server._server.bound_port())
-    with_retries = "TFE_ContextSetServerDefWithTimeoutAndRetries"
-    surround(with_retries, 2, getattr(pywrap_tfe, with_retries))
+    surround("TFE_ContextSetServerDefWithTimeoutAndRetries", 2)
     surround("TFE_ContextSetServerDef", 2, _without_gil("TFE_ContextSetServerDef"))
     surround("TFE_EnableCollectiveOps", 1, _without_gil("TFE_EnableCollectiveOps"))
 
 
 def refuse_all_reduce_beside_ps() -> None:
-    """With a ps in its TF_CONFIG, MultiWorkerMirroredStrategy's constructor waits for ever, in silence."""
-    original = pywrap_tfe.TFE_EnableCollectiveOps
+    """Makes MultiWorkerMirroredStrategy() raise if TF_CONFIG lists a ps. It would wait for ever, in silence."""
 
-    def enable(context: Any, serialized_server_def: bytes) -> None:
+    def enable(original: Any, context: Any, serialized_server_def: bytes) -> None:
         server = tf.train.ServerDef.FromString(serialized_server_def)
         coordinated = server.default_session_config.experimental.coordination_config.coordinated_job_list
         if coordinated and "ps" in {job.name for job in server.cluster.job} - {job.name for job in coordinated}:
             raise ValueError("MultiWorkerMirroredStrategy would hang, because TF_CONFIG lists a ps.")
         original(context, serialized_server_def)
 
-    pywrap_tfe.TFE_EnableCollectiveOps = enable
+    ALL_REDUCE_BESIDE_PS.wrap(pywrap_tfe, "TFE_EnableCollectiveOps", enable)
 
 
-def _port_of(address: str) -> int:
-    return sockets.split_address(address)[1]
+def before_join(callback: Callable[[], None]) -> None:
+    """Calls back when ``Server.join``, which never returns, is about to run."""
+
+    def join(original: Any, self: Any) -> None:
+        callback()
+        original(self)
+
+    SERVER_JOIN.wrap(tf.distribute.Server, "join", join)
 
 
 def _own_port(serialized_server_def: bytes) -> int:
-    """0 if the definition gives none, for TensorFlow to complain of."""
+    """The port of the server that is defined; 0 if there is none, which TensorFlow then reports."""
     server = tf.train.ServerDef.FromString(serialized_server_def)
     addresses = [job.tasks.get(server.task_index, "") for job in server.cluster.job if job.name == server.job_name]
     port = "".join(addresses[:1]).rpartition(":")[2]
     return server.port or (int(port) if port.isdecimal() else 0)
 
 
-def _without_gil(name: str) -> Callable[..., None]:
+def _without_gil(name: str) -> Callable[..., None] | None:
     """The C function under TensorFlow's own binding, which holds the GIL for as long as it waits.
 
-    On a build that hides the symbol this is the binding, and the port is confined only once that returns.
+    None on a build that hides the symbol. Then the port is confined only once the binding returns.
     """
     library = ctypes.CDLL(_pywrap_tfe.__file__)  # its symbols include those of the libraries that it links
     if not all(hasattr(library, symbol) for symbol in (name, "TF_NewStatus")):
-        return getattr(pywrap_tfe, name)
+        return None
     library.TF_NewStatus.restype = ctypes.c_void_p
     library.TF_Message.restype = ctypes.c_char_p
 

@@ -1,15 +1,14 @@
-"""What can be known of a tensor or a variable's handle without fetching it."""
-
-from __future__ import annotations
+"""What can be known of a tensor, a variable's handle or a dataset without fetching it."""
 
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.data.ops.shuffle_op import _ShuffleDataset
 from tensorflow.python.framework import ops
 
 
 def serial_of(tensor: Any) -> int:
-    """Unlike its id(), never reused."""
+    """The tensor's serial number, which unlike its id() is never reused."""
     return tensor._id
 
 
@@ -18,7 +17,7 @@ def next_serial() -> int:
 
 
 def size_of(shape: Any, dtype: Any) -> int | None:
-    """Bytes; None where they depend on the data."""
+    """A tensor's size in bytes; None if that depends on the data."""
     elements = shape.num_elements()
     if elements is None or dtype.base_dtype in (tf.string, tf.variant, tf.resource):
         return None
@@ -41,3 +40,12 @@ def name_of(handle: Any) -> str:
 def contents_of(tensor: Any) -> Any:
     """A local tensor as an array, without a copy."""
     return tensor._numpy()
+
+
+def has_unseeded_shuffle(dataset: Any) -> bool:
+    """Whether the dataset's order differs from one process to the next."""
+    if isinstance(dataset, _ShuffleDataset):
+        seeds = [tf.get_static_value(seed) for seed in (dataset._seed, dataset._seed2)]
+        if all(seed == 0 for seed in seeds):
+            return True
+    return any(map(has_unseeded_shuffle, dataset._inputs()))

@@ -1,34 +1,33 @@
 """What a thread that is inside TensorFlow could be waiting for, read from its frames."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any
 
-from .graphs import needed_by
+from .._spec.waits import Wait
+from .sessions import needed_by
 
 _BY_FUNCTION = {
-    ("training/server_lib.py", "join"): "in server.join(), which never returns",
-    ("training/session_manager.py", "wait_for_session"): "for the chief to initialise the shared variables",
-    ("distribute/collective_all_reduce_strategy.py", "__init__"): "for the other workers to make the strategy",
+    ("training/server_lib.py", "join"): Wait.JOIN,
+    ("training/session_manager.py", "wait_for_session"): Wait.CHIEF,
+    ("distribute/collective_all_reduce_strategy.py", "__init__"): Wait.STRATEGY,
     # In eager mode, threads of their own run the ops.
-    ("distribute/cross_device_ops.py", "_all_reduce_per_replica_values"): "in a collective",
-    ("coordinator/cluster_coordinator.py", "join"): "for the functions that it scheduled",
+    ("distribute/cross_device_ops.py", "_all_reduce_per_replica_values"): Wait.COLLECTIVE,
+    ("coordinator/cluster_coordinator.py", "join"): Wait.SCHEDULED,
 }
 # By the start of an op's type. An idle graph with several of these is most likely held by the first.
 _BY_OP = {
-    "Collective": "in a collective",
-    "QueueDequeue": "for a queue that is empty",
-    "QueueEnqueue": "for room in a queue",
-    "AccumulatorTake": "for the other workers' gradients",
-    "ResourceAccumulatorTake": "for the other workers' gradients",
-    "IteratorGetNext": "for its dataset",
+    "Collective": Wait.COLLECTIVE,
+    "QueueDequeue": Wait.EMPTY_QUEUE,
+    "QueueEnqueue": Wait.FULL_QUEUE,
+    "AccumulatorTake": Wait.GRADIENTS,
+    "ResourceAccumulatorTake": Wait.GRADIENTS,
+    "IteratorGetNext": Wait.DATASET,
 }
 
 
-def wait_in(frames: Sequence[FrameType]) -> str | None:
-    """`frames` begin with the innermost."""
+def wait_in(frames: Sequence[FrameType]) -> Wait | None:
+    """What the thread with these frames, innermost first, is waiting for; None if that is unknown."""
     places = [(frame.f_code.co_filename, frame.f_code.co_name, frame) for frame in frames]
     for file, function, _ in places:
         for (ending, name), wait in _BY_FUNCTION.items():
@@ -51,6 +50,6 @@ def _op_types(graph: Any) -> list[str]:
     return [*(op.type for op in graph.get_operations()), *called]
 
 
-def _wait_among(op_types: Iterable[str]) -> str | None:
+def _wait_among(op_types: Iterable[str]) -> Wait | None:
     present = set(op_types)
     return next((wait for start, wait in _BY_OP.items() if any(op.startswith(start) for op in present)), None)

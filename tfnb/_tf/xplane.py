@@ -1,6 +1,4 @@
-"""Reads ops and function calls out of a profiler's XSpace. The names of its events are TensorFlow's own affair."""
-
-from __future__ import annotations
+"""Reads ops and function calls out of a profiler's XSpace. The names of its events are private to TensorFlow."""
 
 import enum
 import re
@@ -18,7 +16,7 @@ _EXCHANGES = {"_Send": "_Send", "_HostSend": "_Send", "_Recv": "_Recv", "_HostRe
 
 @dataclass(slots=True)
 class Event:
-    """Times are nanoseconds on the recording process's wall clock."""
+    """One run of an op or a function. Times are nanoseconds on the recording process's wall clock."""
 
     type: str
     name: str
@@ -29,6 +27,8 @@ class Event:
 
 @dataclass
 class Trace:
+    """The events that one process recorded."""
+
     start: int = 0
     stop: int = 0
     ops: list[Event] = field(default_factory=list)
@@ -46,6 +46,8 @@ class Trace:
 
 
 class _Role(enum.Enum):
+    """The kinds of raw event that the reader uses."""
+
     OP = enum.auto()
     ASYNC_START = enum.auto()  # inside an op's event, which then covers only the launch
     ASYNC_DONE = enum.auto()
@@ -81,6 +83,8 @@ def read(serialized: bytes) -> Trace:
 
 
 class _Stats:
+    """A lookup by name of the stats, or attributes, of one plane and its events."""
+
     def __init__(self, plane: Any) -> None:
         self._texts = {number: about.name for number, about in plane.stat_metadata.items()}
         self._numbers = {text: number for number, text in self._texts.items()}
@@ -95,6 +99,8 @@ class _Stats:
 
 
 class _Reader:
+    """A parser that fills a `Trace` from the raw events of a host's plane."""
+
     def __init__(self, plane: Any, trace: Trace) -> None:
         self._plane = plane
         self._trace = trace

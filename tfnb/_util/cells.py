@@ -1,6 +1,4 @@
-"""Running the body of a cell magic as IPython runs an ordinary cell."""
-
-from __future__ import annotations
+"""Runs the body of a cell magic as IPython runs an ordinary cell."""
 
 import ast
 from collections.abc import Callable

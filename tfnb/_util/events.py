@@ -1,73 +1,81 @@
-"""The one stream of events that a process's cluster publishes and its views read."""
+"""The one stream of events. Clusters, scripts and the watchdog publish; views and the TensorFlow client listen."""
 
-from __future__ import annotations
-
+import contextlib
 import sys
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+
+from .logger import call_logged, log
+
+
+class Event:
+    """Something that happened in this process, or to its tasks."""
 
 
 @dataclass(frozen=True)
-class StartProgressed:
+class Progressed(Event):
+    """The next step of a start or a benchmark."""
+
     step: str
 
 
 @dataclass(frozen=True)
-class TaskChanged:
-    """The task's state changed, or a request to it made progress."""
+class TaskChanged(Event):
+    """A change in a task's state, or progress in a request to it."""
 
     task: str
 
 
 @dataclass(frozen=True)
-class OutputWritten:
+class OutputWritten(Event):
+    """New text in a task's log."""
+
     task: str
 
 
-@dataclass(frozen=True)
-class PointsLogged:
-    task: str
+class PointsLogged(Event):
+    """New points from ``task.log``."""
+
+
+class UsageSampled(Event):
+    """Fresh CPU and memory figures for every task of the cluster."""
 
 
 @dataclass(frozen=True)
-class UsageSampled:
-    """Every task has fresh CPU and memory figures."""
-
-
-@dataclass(frozen=True)
-class Notice:
-    """Something happened that the user did not ask for and must hear of."""
+class Notice(Event):
+    """A message about something that the user did not ask for and must hear of."""
 
     text: str
 
 
-Event = StartProgressed | TaskChanged | OutputWritten | PointsLogged | UsageSampled | Notice
-Listener = Callable[[Event], None]
+Listener = Callable[[Event], object]
 
-_listeners: list[Listener] = []
-_notice_listeners: list[Listener] = []
+_listeners: dict[Listener, bool] = {}  # with whether each shows notices
 
 
-def subscribe(listener: Listener, *, shows_notices: bool = False) -> Callable[[], None]:
-    """Calls `listener` with every event, on the publisher's thread. Returns the way to unsubscribe."""
-    groups = [_listeners, _notice_listeners] if shows_notices else [_listeners]
-    for group in groups:
-        group.append(listener)
+def subscribe(listener: Listener, *, shows_notices: bool = False) -> Callable[[], object]:
+    """Calls `listener` with every event, on the publisher's thread. Returns the function that unsubscribes it."""
+    _listeners[listener] = shows_notices
+    return lambda: _listeners.pop(listener, None)
 
-    def unsubscribe() -> None:
-        while groups:
-            groups.pop().remove(listener)
 
-    return unsubscribe
+@contextlib.contextmanager
+def subscribed(listener: Listener) -> Iterator[None]:
+    unsubscribe = subscribe(listener)
+    try:
+        yield
+    finally:
+        unsubscribe()
 
 
 def publish(event: Event) -> None:
-    if isinstance(event, Notice) and not _notice_listeners:
+    if isinstance(event, Notice | Progressed):
+        log.info("%s", event)
+    if isinstance(event, Notice) and not any(_listeners.values()):
         print(f"tfnb: {event.text}", file=sys.stderr)
     for listener in list(_listeners):
-        try:
-            listener(event)
-        except Exception:
-            # A broken view must not take down the thread that looks after the cluster.
-            traceback.print_exc()
+        call_logged(listener, event)
+
+
+def notify(text: str) -> None:
+    publish(Notice(text))

@@ -1,6 +1,4 @@
-"""TensorFlow's harmless chatter: what it looks like, and keeping it out of the notebook's cells."""
-
-from __future__ import annotations
+"""TensorFlow's harmless log noise: what it looks like, and keeping it out of the notebook's cells."""
 
 import contextlib
 import os
@@ -10,6 +8,9 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
+# The start of the message with which tfnb aborts collectives. TensorFlow repeats it in its log.
+COLLECTIVES_ABORTED = "tfnb ended the collectives of all workers:"
+
 # The prefix of a C++ log line, in the old style and in Abseil's.
 _PREFIX = r"(?:\d{4}-\d\d-\d\d [\d:.]+: %s \S*?|%s\d{4} [\d:.]+ +\d+ )"
 # What follows the first line: the path of a status, gRPC's details, a graph's node, or a printed protocol buffer.
@@ -18,7 +19,7 @@ _CONTINUATION = (
     r"(?:=== Source Location Trace: === ?\n(?:\S+:\d+\n)*\n?|(?=\w+ \{\n)(?:\w+ \{\n|  .*\n|\}\n|\w+: \S+\n)+\n)?"
     r'(?:" and grpc_error_string = .*\n)?'
 )
-_CHATTY_FILES = (
+_NOISY_FILES = (
     "port|cpu_feature_guard|cudart_stub|cuda_platform|cuda_diagnostics|cuda_(?:fft|dnn|blas)"
     "|computation_placer|grpc_server_lib|eager_service_impl|mlir_graph_optimization_pass|master|master_session"
 )
@@ -29,12 +30,12 @@ def _log_lines(levels: str, files: str, text: str = "") -> str:
 
 
 _UNPREFIXED = r"WARNING: All log messages before absl::InitializeLog.*\n|To enable the following instr.*\n"
-_CHATTER = re.compile(
+_NOISE = re.compile(
     "^(?:"
     + "|".join(
         [
             _UNPREFIXED,
-            _log_lines("I", _CHATTY_FILES),
+            _log_lines("I", _NOISY_FILES),
             _log_lines("[WE]", r"cuda_\w+|computation_placer", "(?:failed call to cuInit|.*already .*regist)"),
             # A script's strategy introduces its workers to each other.
             rf"{_PREFIX % ('I', 'I')}coordination_service(?:_agent)?\.(?:cc|h):\d+\] .*\n(?:/job:\S+\n)*",
@@ -54,7 +55,7 @@ _CHATTER = re.compile(
             # A profile's start and end, and the refusal by which tfnb knows that a task has begun to record.
             _log_lines("I", "profiler_session|save_profile"),
             _log_lines("E", r"profiler_\w+", ".*Another profiling session active"),
-            # The survivors' echo of a death, which tfnb reports itself. It can come seconds later, in another cell.
+            # Other tasks' lines about a death, which tfnb reports itself. They can come later, in another cell.
             _log_lines("W", "local_rendezvous", r".*status: (?:UNAVAILABLE|CANCELLED|ABORTED: Step \S+ cancelled)"),
             _log_lines("[IW]", "local_rendezvous|grpc_worker_service", "(?:.* item|RecvTensor) cancelled"),
             # Whenever Python collects a function that spans tasks, or a tensor of a task that was restarted.
@@ -62,7 +63,7 @@ _CHATTER = re.compile(
             _log_lines("W", "destroy_tensor_handle_node", "Ignoring an error encountered when deleting remote"),
             _log_lines("I", "remote_tensor_handle_data", "Unable to destroy remote .* is no longer available"),
             # The cell's own error says why tfnb ended the collectives.
-            _log_lines("[IWE]", "[a-z_]+", ".*tfnb ended the collectives"),
+            _log_lines("[IWE]", "[a-z_]+", f".*{COLLECTIVES_ABORTED}"),
         ]
     )
     + ")",
@@ -77,19 +78,19 @@ _diverted: deque[str] = deque(maxlen=1000)
 
 
 def without_noise(text: str) -> str:
-    return _CHATTER.sub("", text) if ".cc:" in text or ".h:" in text or "absl::" in text else text
+    return _NOISE.sub("", text) if ".cc:" in text or ".h:" in text or "absl::" in text else text
 
 
 def set_aside_noise(text: str) -> str:
-    """Returns the rest. `diverted_text` has what was taken out."""
+    """Returns the text without its noise, and keeps that for `diverted_text`."""
     rest = without_noise(text)
     if rest != text:
-        _diverted.extend(_CHATTER.findall(text))
+        _diverted.extend(_NOISE.findall(text))
     return rest
 
 
 def diverted_text() -> str:
-    """TensorFlow's chatter in this process, and all that it logged while tfnb drove it."""
+    """TensorFlow's log noise in this process, and all that it logged while tfnb drove it."""
     return "".join(_diverted.copy())
 
 

@@ -1,6 +1,4 @@
-"""Finding the name that the user gave to an object."""
-
-from __future__ import annotations
+"""The user's namespace, and the name that an object has in it."""
 
 import sys
 from collections.abc import Callable

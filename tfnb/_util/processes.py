@@ -1,17 +1,19 @@
 """Starting tfnb's helper programs, and ending processes by their id."""
 
-from __future__ import annotations
-
+import atexit
 import contextlib
 import json
 import os
+import shutil
 import signal
+import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import psutil
+
+from . import threads
 
 # The helper takes this process's sys.path, so that it finds the same tfnb and the same TensorFlow.
 _BOOTSTRAP = (
@@ -23,34 +25,9 @@ _BOOTSTRAP = (
 def helper_command(module: str, *args: object) -> list[str]:
     """The command that runs ``main()`` of one of tfnb's modules in a fresh Python."""
     search_path = [str(entry) for entry in sys.path if entry]
-    search_path.append(str(Path(__file__).parent.parent))
+    search_path.append(str(Path(__file__).parents[2]))
     # -u: a task's text reaches its log in the order written, among C++ output, and before any crash.
     return [sys.executable, "-P", "-u", "-c", _BOOTSTRAP, module, *map(str, args), json.dumps(search_path)]
-
-
-def encode_line(message: Any) -> bytes:
-    return json.dumps(message).encode() + b"\n"
-
-
-class LineReader:
-    """JSON lines from a descriptor, without the hidden buffer that would fool ``select``."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self._partial = b""
-        self.ended = False
-
-    def fileno(self) -> int:
-        return self._descriptor
-
-    def read(self) -> list[Any]:
-        try:
-            data = os.read(self._descriptor, 1 << 16)
-        except ConnectionError:
-            data = b""
-        self.ended = not data
-        *lines, self._partial = (self._partial + data).split(b"\n")
-        return [json.loads(line) for line in lines]
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -61,7 +38,7 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def is_frozen(process: psutil.Process) -> bool:
+def is_paused(process: psutil.Process) -> bool:
     try:
         return process.status() == psutil.STATUS_STOPPED
     except psutil.Error:
@@ -74,15 +51,15 @@ def signal_group(leader: int, number: int) -> None:
         os.killpg(leader, number)
 
 
-def kill_trees(roots: Iterable[psutil.Process], *, freeze_first: bool = True) -> list[psutil.Process]:
+def kill_trees(roots: Iterable[psutil.Process], *, pause_first: bool = True) -> list[psutil.Process]:
     """Kills the roots, their descendants, and the process groups that these lead. Returns them all.
 
     A psutil.Process knows its start time, so a reused id is never hit. The groups catch orphans.
     """
     roots = [root for root in roots if root.is_running()]
-    for root in roots if freeze_first else ():
+    for root in roots if pause_first else ():
         with contextlib.suppress(psutil.Error):
-            root.suspend()  # so that it starts no child between the census and the kill
+            root.suspend()  # so that it starts no child between the listing and the kill
     children: dict[int, list[psutil.Process]] = {}
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error):
@@ -96,3 +73,34 @@ def kill_trees(roots: Iterable[psutil.Process], *, freeze_first: bool = True) ->
             process.kill()
             signal_group(process.pid, signal.SIGKILL)
     return killed
+
+
+def clean_up(roots: Iterable[psutil.Process], directories: Iterable[str], commands: Iterable[list[str]] = ()) -> None:
+    """Kills the process trees, then removes the directories, then runs the commands."""
+    killed = kill_trees(roots)
+    threads.wait_until(lambda: not any(map(is_alive, killed)), timeout=5)
+    for directory in directories:
+        shutil.rmtree(directory, ignore_errors=True)
+    for command in filter(None, commands):
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+
+
+def at_exit(callback: Callable[[], object]) -> None:
+    """Calls back when this process exits, but not when a child that the user forked does."""
+    owner = os.getpid()
+    atexit.register(lambda: os.getpid() == owner and callback())
+
+
+def empty_stdin() -> None:
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(nothing, 0)
+    os.close(nothing)
+
+
+def working_directory() -> str | None:
+    """The current folder; None if it has been deleted."""
+    try:
+        return str(Path.cwd())
+    except FileNotFoundError:
+        return None

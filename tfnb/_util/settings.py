@@ -1,7 +1,5 @@
 """Settings, read from the environment each time that they are needed."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import sys
@@ -60,3 +58,9 @@ def remote_python() -> str:
 def interface() -> str:
     """The network that a cluster's hosts talk on, where they have it. Empty for the one that reaches them."""
     return os.environ.get("TFNB_INTERFACE", "").strip()
+
+
+def log_file() -> str | None:
+    """The absolute path of the debug log, if there is to be one."""
+    path = os.environ.get("TFNB_LOG", "").strip()
+    return os.path.abspath(os.path.expanduser(path)) if path else None  # noqa: PTH100, PTH111 (as logging spells it)

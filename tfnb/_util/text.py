@@ -1,7 +1,11 @@
 """Counts, lists, sizes, times and tables, as text."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
@@ -40,3 +44,11 @@ def table_text(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     formats = [f"{side}{width}" for side, width in zip(alignments, widths, strict=True)]
     return ["  ".join(map(format, row, formats)).rstrip() for row in rows]
+
+
+def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """The items by key, for a report that says each thing once. Both keep the order in which they came."""
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

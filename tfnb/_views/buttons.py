@@ -4,9 +4,6 @@ A widget's messages queue behind the running cell, which is just when Interrupt,
 ipykernel 7 receives them on a thread of its own, so they are read there, and then passed on untouched.
 """
 
-from __future__ import annotations
-
-import contextlib
 import functools
 import hmac
 from collections.abc import Callable
@@ -14,13 +11,16 @@ from typing import Any
 
 from IPython import get_ipython
 
+from .._patches.catalogue import BUTTONS
+from .._util import call_logged
+
 Handler = Callable[[dict[str, Any]], None]
 
 _handlers: dict[str, Handler] = {}  # by the widget's model id
 
 
 def connect(widget: Any, handler: Handler) -> None:
-    """`handler` must not block."""
+    """Sends the widget's button presses to `handler`, which must not block."""
     if _read_ahead():
         _handlers[widget.model_id] = handler
     else:
@@ -38,11 +38,13 @@ def _read_ahead() -> bool:
         return False
 
     async def receive(frames: list[Any]) -> None:
-        with contextlib.suppress(Exception):  # ipykernel reports a malformed message; none may be kept from it
-            _deliver(kernel.session, frames)
+        call_logged(_deliver, kernel.session, frames)  # no message may be kept from ipykernel
         await kernel.shell_channel_thread_main(frames)
 
-    kernel.shell_stream.io_loop.add_callback(kernel.shell_stream.on_recv, receive, copy=False)
+    stream = kernel.shell_stream
+    BUTTONS.apply(
+        "Kernel.shell_stream.on_recv()", lambda: stream.io_loop.add_callback(stream.on_recv, receive, copy=False)
+    )
     return True
 
 

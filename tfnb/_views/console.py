@@ -1,12 +1,11 @@
 """A run's output for a terminal or a pipe: every line, once, after its task's name."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
+import threading
 from collections.abc import Iterator
 
-from .._scripts.crew import Hand
+from .._launch.tasks import TaskSlot
 from .._scripts.run import ScriptRun
 from .._spec.names import abbreviate
 from .._util import events, logfilter
@@ -15,18 +14,20 @@ from .panes import prefixed
 _BLOCK = 1 << 20
 
 
-class _Relay:
-    def __init__(self, hand: Hand) -> None:
-        self._hand = hand
+class _Printer:
+    """The printer of one task's log."""
+
+    def __init__(self, slot: TaskSlot) -> None:
+        self._slot = slot
         self._position = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unfinished = ""
 
     def print_new_lines(self, final: bool = False) -> None:
-        size = self._hand.log.size()
+        size = self._slot.log.size()
         while self._position < size:
             end = min(size, self._position + _BLOCK)
-            text = self._unfinished + self._decoder.decode(self._hand.log.read(self._position, end))
+            text = self._unfinished + self._decoder.decode(self._slot.log.read(self._position, end))
             self._position = end
             finished, line_break, self._unfinished = text.rpartition("\n")
             self._print(finished + line_break)
@@ -35,29 +36,40 @@ class _Relay:
 
     def _print(self, text: str) -> None:
         # Of a progress bar, only its last state: a carriage return would write over the task's name.
-        lines = [
-            line.rstrip("\r").rpartition("\r")[2].lstrip("\b") for line in logfilter.without_noise(text).split("\n")
-        ]
-        print("".join(f"{line}\n" for line in prefixed(self._hand.name, lines[:-1])), end="", flush=True)
+        lines = logfilter.without_noise(text).split("\n")[:-1]
+        lines = [line.rstrip("\r").rpartition("\r")[2].lstrip("\b") for line in lines]
+        print("".join(f"{line}\n" for line in prefixed(self._slot.name, lines)), end="", flush=True)
 
 
 def overdue_notice(run: ScriptRun) -> str:
     if not run.overdue:
         return ""
     return (
-        f"Stopped {abbreviate(hand.name for hand in run.overdue)}, still running at the end of the grace period. "
+        f"Stopped {abbreviate(slot.name for slot in run.overdue)}, still running at the end of the grace period. "
         f"For more than {run.script.grace:g} s, use --grace SECONDS."
     )
 
 
 @contextlib.contextmanager
-def relayed(run: ScriptRun) -> Iterator[None]:
-    relays = {hand.name: _Relay(hand) for hand in run.hands}
-    run.on_change = lambda hand: relays[hand.name].print_new_lines()
+def printed(run: ScriptRun) -> Iterator[None]:
+    """Prints the run's output while the block runs. If that fails, as under ``| head``, the run ends."""
+    printers, lock = {slot.name: _Printer(slot) for slot in run.slots}, threading.Lock()
+
+    def listen(event: events.Event) -> None:
+        if isinstance(event, events.OutputWritten):
+            try:
+                with lock:
+                    if printer := printers.get(event.task):
+                        printer.print_new_lines()
+            except OSError as error:
+                run.abort(error)
+
     try:
-        yield
+        with events.subscribed(listen):
+            yield
     finally:
-        for relay in relays.values():
-            relay.print_new_lines(final=True)
+        with lock:
+            while printers:
+                printers.pop(next(iter(printers))).print_new_lines(final=True)
     if notice := overdue_notice(run):
-        events.publish(events.Notice(notice))
+        events.notify(notice)

@@ -1,12 +1,9 @@
 """``task.log``'s curves: one plot a name, one line a task."""
 
-from __future__ import annotations
-
 import base64
 import io
 import math
 import threading
-from collections.abc import Callable
 from html import escape
 from typing import Any
 
@@ -15,7 +12,7 @@ import numpy as np
 from .._cluster.metrics import Curve, MetricStore, extremes
 from .._spec.names import abbreviate, split_name
 from .._util import events
-from .live import Repainter, show
+from .live import LiveHtml, Repainter, show
 from .markup import colour_of
 
 _MOST_PLOTS = 9
@@ -24,7 +21,7 @@ _POINTS_A_PLOT = 4000
 _LONGEST_LEGEND = 16
 _PIXELS_AN_INCH = 96
 _SHARPNESS = 2
-_INK = "#7f7f7f"  # on a clear background, this grey reads in light and dark themes
+_TEXT_COLOUR = "#7f7f7f"  # on a clear background, this grey reads in light and dark themes
 _DASHES = ("solid", (0, (5, 1.5)), (0, (1.5, 1)), (0, (5, 1, 1, 1)))
 
 # Figures share some of matplotlib's caches.
@@ -32,6 +29,8 @@ _drawing = threading.Lock()
 
 
 class Picture:
+    """A PNG of the curves that have been logged so far."""
+
     def __init__(self, curves: MetricStore) -> None:
         by_name = curves.read()
         tasks = sorted({task for by_task in by_name.values() for task in by_task}, key=split_name)
@@ -53,8 +52,8 @@ class Picture:
         show({"image/png": self._png, "text/plain": self.description}, {"image/png": {"width": self._width}})
 
 
-def live_curves(curves: MetricStore, send: Callable[[str], None]) -> Repainter:
-    """Has a thread of its own, so that drawing never holds up a pane's text."""
+def live_curves(curves: MetricStore, live: LiveHtml) -> Repainter:
+    """A repainter of the curves in `live`. It has a thread of its own, so drawing never holds up a pane's text."""
     drawn = 0
 
     def paint() -> int:
@@ -62,7 +61,7 @@ def live_curves(curves: MetricStore, send: Callable[[str], None]) -> Repainter:
         if curves.version == drawn:
             return 0
         drawn = curves.version
-        send(html := Picture(curves).html())
+        live.picture = html = Picture(curves).html()
         return len(html)
 
     return Repainter(paint, lambda event: isinstance(event, events.PointsLogged))
@@ -88,7 +87,7 @@ def _figure(by_name: dict[str, dict[str, Curve]], tasks: list[str]) -> Any:
         for task, curve in by_name[name].items():
             lines[task] = _plot(axes, task, curve, _POINTS_A_PLOT // len(by_name[name]))
         diverged = [task for task, curve in by_name[name].items() if not np.isfinite(curve.values).all()]
-        _dress(axes, name + (f" (NaN or inf on {abbreviate(diverged)})" if diverged else ""))
+        _style_axes(axes, name + (f" (NaN or inf on {abbreviate(diverged)})" if diverged else ""))
     note = "\n".join(f"and {count} more {what}" for count, what in omitted if count > 0)
     legend = figure.legend(
         [lines[task] for task in listed],
@@ -96,11 +95,11 @@ def _figure(by_name: dict[str, dict[str, Curve]], tasks: list[str]) -> Any:
         title=note or None,
         loc="upper right",
         frameon=False,
-        labelcolor=_INK,
+        labelcolor=_TEXT_COLOUR,
         fontsize=9,
         ncols=legend_columns,
     )
-    legend.get_title().set(color=_INK, fontsize=9)
+    legend.get_title().set(color=_TEXT_COLOUR, fontsize=9)
     return figure
 
 
@@ -113,11 +112,11 @@ def _plot(axes: Any, task: str, curve: Curve, most: int) -> Any:
     return axes.plot(*points.T, color=colour_of(task), linestyle=dashes, linewidth=1.3, marker=marker, markersize=3)[0]
 
 
-def _dress(axes: Any, title: str) -> None:
-    axes.set_title(title, color=_INK, fontsize=10, fontweight="bold", loc="left", parse_math=False)
-    axes.set_xlabel("step", color=_INK, fontsize=9)
-    axes.tick_params(colors=_INK, labelsize=8.5)
+def _style_axes(axes: Any, title: str) -> None:
+    axes.set_title(title, color=_TEXT_COLOUR, fontsize=10, fontweight="bold", loc="left", parse_math=False)
+    axes.set_xlabel("step", color=_TEXT_COLOUR, fontsize=9)
+    axes.tick_params(colors=_TEXT_COLOUR, labelsize=8.5)
     axes.locator_params(nbins=5)
-    axes.grid(color=_INK, alpha=0.2, linewidth=0.6)
+    axes.grid(color=_TEXT_COLOUR, alpha=0.2, linewidth=0.6)
     for side, spine in axes.spines.items():
-        spine.set(color=_INK, visible=side in ("left", "bottom"))
+        spine.set(color=_TEXT_COLOUR, visible=side in ("left", "bottom"))

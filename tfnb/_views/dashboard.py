@@ -1,25 +1,22 @@
-"""The dashboard: one row a task."""
-
-from __future__ import annotations
+"""The dashboard: one row a task, with short histories of CPU and memory."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
-from .._cluster.members import Life, TaskSlot, TaskState
+from .._cluster.cluster import Cluster, Task
 from .._cluster.metrics import MetricStore
-from .._cluster.plan import Plan
 from .._errors import Error
-from .._launch.process import Usage
-from .._spec.names import abbreviate
-from .._stacks.analyze import subject_of
-from .._util import events, threads
-from .._util.text import plural
+from .._launch.backend import Usage
+from .._launch.tasks import TaskInstance, TaskSlot, TaskState
+from .._spec.names import abbreviate, abbreviate_by
+from .._util import events, plural, size_text, threads
+from . import buttons
 from .curves import live_curves
-from .history import History
 from .live import LiveHtml, Repainter, has_widgets, show, show_static_fallback
-from .markup import Bundle, standalone, state_label, task_label
+from .markup import Bundle, colour_of, problem_html, standalone, state_label, task_label
 from .panes import Pane
 from .stacks import StackPanel
 from .variables import summary_by_task
@@ -31,22 +28,25 @@ _BUTTONS = {
     TaskState.DEAD: ("restart",),
 }
 _LATEST_LINES = 3  # enough to look past blank lines
+_SAMPLES = 40  # one a second, and one a pixel
+_HEIGHT = 14
+# The top of the scale is never below these, so that an idle task's noise stays flat.
+_LEAST_CPU_PERCENT = 100
+_LEAST_MEMORY = 250_000_000
 
 
-class Dashboard:
-    """One a cluster, however often it is shown. `act(action, task)` carries out a button's command."""
+class _Dashboard:
+    """The live table of a cluster's tasks. There is one a cluster, however often it is shown."""
 
-    def __init__(self, plan: Plan, curves: MetricStore, act: Callable[[str, str], None]) -> None:
-        self.plan = plan
-        self._slots = list(plan.slots.values())
-        self._act = act
-        self._latest: dict[TaskSlot, tuple[Life, Pane]] = {}
-        self._complaint = ""
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self._slots = list(cluster._group.slots.values())
+        self._latest: dict[TaskSlot, tuple[TaskInstance, Pane]] = {}
+        self._error = ""
         self._live: LiveHtml | None = None
-        self._histories = {slot: History(slot.name) for slot in self._slots}
-        self._repainter = Repainter(self._paint, self._hear)
-        self._curves = live_curves(curves, lambda html: self._live.set_picture(html) if self._live else None)
-        self._stack_panel = StackPanel(lambda: [*map(subject_of, self._slots)], self._repainter.request)
+        self._histories = {slot: deque[Usage | None](maxlen=_SAMPLES) for slot in self._slots}
+        self._repainter = Repainter(self._paint, self._on_event)
+        self._stack_panel = StackPanel(lambda: [slot.stack_target() for slot in self._slots], self._repainter.request)
 
     def show(self) -> None:
         if not has_widgets():
@@ -54,17 +54,19 @@ class Dashboard:
             return
         if not self._live:
             self._live = LiveHtml(self._html(), self._button_pressed)
-            self._repainter.start()
+            metrics = MetricStore() if self.cluster.is_external else self.cluster._executor.router.metrics
+            self._curves = live_curves(metrics, self._live)
             self._curves.start()
+            self._repainter.start()
         self._live.show(self._snapshot())
         show_static_fallback(
-            f"<i>The cluster {self.plan.shape} was shown here while its kernel ran. Run the cell again.</i>"
+            f"<i>The cluster {self.cluster._shape} was shown here while its kernel ran. Run the cell again.</i>"
         )
 
-    def _hear(self, event: events.Event) -> bool:
+    def _on_event(self, event: events.Event) -> bool:
         if isinstance(event, events.UsageSampled):
             for slot, history in self._histories.items():
-                history.add(_usage(slot))
+                history.append(_usage(slot))
         return not isinstance(event, events.PointsLogged)
 
     def _paint(self) -> int:
@@ -74,30 +76,28 @@ class Dashboard:
         if stopped:
             self._repainter.stop()
             self._curves.stop()
-            self._live.ignore_buttons()
+            buttons.disconnect(self._live)
         return sent
 
     def _button_pressed(self, message: dict[str, Any]) -> None:
         self._stack_panel.button_pressed(message)
-        action, slot = message.get("action"), self.plan.slots.get(str(message.get("task")))
+        action, slot = message.get("action"), self.cluster._group.slots.get(str(message.get("task")))
         if slot and action in _BUTTONS.get(slot.state, ()):
-            threads.spawn("button", self._carry_out, action, slot.name)
+            threads.spawn("button", self._run_button, action, slot.name)
 
-    def _carry_out(self, action: str, task: str) -> None:
-        self._complaint = ""
+    def _run_button(self, action: str, task: str) -> None:
+        self._error = ""
         try:
-            self._act(action, task)
+            getattr(self.cluster, action)(task)
         except Error as error:
-            self._complaint = str(error)
+            self._error = str(error)
         self._repainter.request()
 
     def _title(self) -> str:
-        states: dict[str, list[str]] = {}
-        for slot in self._slots:
-            states.setdefault(slot.state, []).append(slot.name)
+        states = abbreviate_by({slot.name: slot.state for slot in self._slots})
         if len(states) == 1:
             return f"{plural(len(self._slots), 'task')}, {next(iter(states))}"
-        parts = [f"{state}: {abbreviate(names)}" for state, names in states.items() if state != TaskState.IDLE]
+        parts = [f"{state}: {names}" for state, names in states.items() if state != TaskState.IDLE]
         return " · ".join([plural(len(self._slots), "task"), *parts])
 
     def _html(self) -> str:
@@ -106,30 +106,29 @@ class Dashboard:
         rows = [
             [
                 *self._identity(slot),
-                *self._histories[slot].cells(_usage(slot)),
+                *_usage_cells(slot, list(self._histories[slot])),
                 f"<td>{held.get(slot.name, '')}</td>",
-                self._news(slot),
-                _buttons(slot, self.plan),
+                self._latest_cell(slot),
+                _buttons_cell(slot, () if self.cluster.is_external else _BUTTONS.get(slot.state, ())),
             ]
             for slot in self._slots
         ]
-        complaint = f'<pre class="tfnb-problem">{escape(self._complaint)}</pre>' if self._complaint else ""
-        tools = "" if self._slots[0].stopped or self.plan.is_foreign else self._stack_panel.buttons_html()
+        tools = "" if self._slots[0].stopped or self.cluster.is_external else self._stack_panel.buttons_html()
         table = self._table(headings, rows, tools)
-        return f'<div class="tfnb-live">{table}</div>{complaint}{self._stack_panel.stacks_html()}'
+        return f'<div class="tfnb-live">{table}</div>{problem_html(self._error)}{self._stack_panel.stacks_html}'
 
     def _snapshot(self) -> Bundle:
-        """For readers with no widgets. It leaves out what differs from one run to the next."""
-        troubles = [slot.trouble or "" for slot in self._slots]
-        rows = [[*self._identity(m), _trouble(text)] for m, text in zip(self._slots, troubles, strict=True)]
+        """The table for readers with no widgets. It leaves out what differs from one run to the next."""
+        problems = {slot: str(slot.unavailable() or "") for slot in self._slots}
+        rows = [[*self._identity(slot), _problem_cell(text)] for slot, text in problems.items()]
         width = max(len(slot.name) for slot in self._slots)
         lines = [
-            f"{m.name:{width}}  {m.state:8}  {self._whereabouts(m)}  {_devices(m)}  {text}".rstrip()
-            for m, text in zip(self._slots, troubles, strict=True)
+            f"{slot.name:{width}}  {slot.state:8}  {self._address(slot)}  {abbreviate(slot.devices)}  {text}".rstrip()
+            for slot, text in problems.items()
         ]
         return {
             "text/html": standalone(self._table(("Task", "State", "Address", "Devices", ""), rows), "dashboard"),
-            "text/plain": "\n".join([f"Cluster {self.plan.shape}: {self._title()}", *lines]),
+            "text/plain": "\n".join([f"Cluster {self.cluster._shape}: {self._title()}", *lines]),
         }
 
     def _table(self, headings: Sequence[str], rows: Sequence[Sequence[str]], tools: str = "") -> str:
@@ -138,15 +137,15 @@ class Dashboard:
             f'<tr data-task="{slot.name}">{"".join(row)}</tr>' for slot, row in zip(self._slots, rows, strict=True)
         )
         return (
-            f'<div class="tfnb-dashboard"><div class="tfnb-title"><b>Cluster</b> {self.plan.shape} '
+            f'<div class="tfnb-dashboard"><div class="tfnb-title"><b>Cluster</b> {self.cluster._shape} '
             f'<span class="tfnb-note">{escape(self._title())}</span>{tools}</div><div class="tfnb-rows">'
             f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div></div>"
         )
 
-    def _news(self, slot: TaskSlot) -> str:
+    def _latest_cell(self, slot: TaskSlot) -> str:
         latest = self._latest_line(slot)
-        if slot.state in (TaskState.DEAD, TaskState.BUSY) and (trouble := slot.trouble):
-            return _trouble(trouble, latest)
+        if slot.state in (TaskState.DEAD, TaskState.BUSY) and (problem := slot.unavailable()):
+            return _problem_cell(str(problem), latest)
         return f'<td class="tfnb-latest"><div>{latest}</div></td>'
 
     def _latest_line(self, slot: TaskSlot) -> str:
@@ -160,49 +159,70 @@ class Dashboard:
         return next((line.html() for line in reversed(pane.terminal.lines) if line.text()), "")
 
     def _identity(self, slot: TaskSlot) -> list[str]:
-        cells = (
-            task_label(slot.name),
-            state_label(slot.state),
-            escape(self._whereabouts(slot)),
-            escape(_devices(slot)),
-        )
-        return [f"<td>{cell}</td>" for cell in cells]
+        address, devices = escape(self._address(slot)), escape(abbreviate(slot.devices))
+        return [f"<td>{cell}</td>" for cell in (task_label(slot.name), state_label(slot.state), address, devices)]
 
-    def _whereabouts(self, slot: TaskSlot) -> str:
-        address = slot.port.address
-        return address if self.plan.site.is_local else f"{address} ({self.plan.host_of(slot.name)})"
-
-
-def _devices(slot: TaskSlot) -> str:
-    return abbreviate(slot.devices)
+    def _address(self, slot: TaskSlot) -> str:
+        backend = self.cluster._group.backend
+        names_host = not backend.is_local and not self.cluster.is_external
+        return f"{slot.address} ({backend.host_of(slot.name)})" if names_host else slot.address
 
 
 def _usage(slot: TaskSlot) -> Usage | None:
     return None if slot.instance.gone else slot.usage
 
 
-def _trouble(text: str, last_output: str = "") -> str:
-    words = f"<div>{last_output}</div>" if last_output else ""
-    return f'<td class="tfnb-latest">{words}<span class="tfnb-trouble">{escape(text)}</span></td>'
+def _problem_cell(text: str, last_output: str = "") -> str:
+    last = f"<div>{last_output}</div>" if last_output else ""
+    return f'<td class="tfnb-latest">{last}<span class="tfnb-trouble">{escape(text)}</span></td>'
 
 
-def _buttons(slot: TaskSlot, plan: Plan) -> str:
-    buttons = (
+def _buttons_cell(slot: TaskSlot, actions: Sequence[str]) -> str:
+    html = "".join(
         f'<button type="button" data-action="{action}" title="%tfcluster {action} {slot.name}" '
         f'aria-label="{action} {slot.name}">{action.title()}</button>'
-        for action in _BUTTONS.get(slot.state, ())
-        if not plan.is_foreign
+        for action in actions
     )
-    return f'<td class="tfnb-buttons">{"".join(buttons)}</td>'
+    return f'<td class="tfnb-buttons">{html}</td>'
 
 
-def config_text(plan: Plan, tasks: Sequence[str]) -> str:
-    lines = ["Servers, as tfnb.current().spec has them:"]
-    lines += [f"  {name}  {slot.port.address}" for name, slot in plan.slots.items()]
-    for name in tasks:
-        lines += ["", f"TF_CONFIG in cells on {name}:", f"  {json.dumps(plan.tf_config(name))}"]
+def _usage_cells(slot: TaskSlot, history: list[Usage | None]) -> list[str]:
+    """A task's CPU and memory use: for each, a sparkline of the history and the latest figure."""
+    now, colour = _usage(slot), colour_of(slot.name)
+    cpu = _sparkline("CPU", [usage.cpu_percent if usage else 0 for usage in history], _LEAST_CPU_PERCENT, colour)
+    memory = _sparkline("Memory", [usage.memory_bytes if usage else 0 for usage in history], _LEAST_MEMORY, colour)
+    cells = [(cpu, f"{now.cpu_percent:.0f}%" if now else ""), (memory, size_text(now.memory_bytes) if now else "")]
+    return [f'<td class="tfnb-figure">{line}<span>{figure}</span></td>' for line, figure in cells]
+
+
+def _sparkline(what: str, values: Sequence[float], least_top: float, colour: str) -> str:
+    top, first = max([least_top, *values]), _SAMPLES - len(values)
+    bars = "".join(f"V{_HEIGHT - 1 - round(value / top * (_HEIGHT - 1))}h1" for value in values)
+    return (
+        f'<svg width="{_SAMPLES}" height="{_HEIGHT}" role="img" aria-label="{what}, the last {_SAMPLES} seconds">'
+        f'<path fill="{colour}" d="M{first} {_HEIGHT}{bars}V{_HEIGHT}z"/></svg>'
+    )
+
+
+_dashboard: _Dashboard | None = None
+
+
+def show_dashboard(cluster: Cluster) -> None:
+    global _dashboard
+    if not _dashboard or _dashboard.cluster is not cluster:
+        _dashboard = _Dashboard(cluster)
+    _dashboard.show()
+
+
+def config_text(cluster: Cluster, tasks: Sequence[Task] | None) -> str:
+    """The servers' addresses, and the TF_CONFIG of the tasks: by default, of the chief."""
+    lines = ["Servers, as tfnb.current().spec has them:", *(f"  {task.name}  {task.address}" for task in cluster.tasks)]
+    if cluster.is_external:
+        return "\n".join(lines)
+    for task in tasks or cluster.select(cluster._shape.chief or cluster.tasks[0]):
+        lines += ["", f"TF_CONFIG in cells on {task.name}:", f"  {json.dumps(cluster.tf_config(task))}"]
     why = (
         "TF_CONFIG names a second set of ports and no ps, because MultiWorkerMirroredStrategy runs a server\n"
         "of its own on each worker."
     )
-    return "\n".join([*lines, "", why] if tasks else lines)
+    return "\n".join([*lines, "", why])

@@ -1,7 +1,6 @@
-"""What every HTML view shares: the style sheet, and each task's colour."""
+"""What the views share: style sheets, each task's colour, and the parts of SVG charts."""
 
-from __future__ import annotations
-
+import base64
 import functools
 import re
 import zlib
@@ -20,10 +19,11 @@ _COLOURS = {
 }
 _OTHER_COLOURS = ("#c253c9", "#9a7b4f", "#d16b5b", "#7f8f2a")
 _NOTEBOOK_COLOUR = "#858585"
+_IMAGE_TEXT_COLOUR = "#808080"  # reads in any theme: an image can't inherit the page's text colour
 
 
 def colour_of(task: str) -> str:
-    """Depends on the name alone, so it is the same in every view and every cluster."""
+    """A task's colour. It depends on the name alone, so it is the same in every view and every cluster."""
     if task == NOTEBOOK:
         return _NOTEBOOK_COLOUR
     job, index = split_name(task)
@@ -40,14 +40,18 @@ def state_label(state: str) -> str:
     return f'<span class="tfnb-state tfnb-{escape(state)}">{escape(state)}</span>'
 
 
+def problem_html(text: str) -> str:
+    return f'<pre class="tfnb-problem">{escape(text)}</pre>' if text else ""
+
+
 @functools.cache
 def static_text(name: str) -> str:
     return (resources.files(__package__) / "static" / name).read_text(encoding="utf-8")
 
 
-def style_sheets() -> list[str]:
-    files = (resources.files(__package__) / "static").iterdir()
-    return sorted(file.name.removesuffix(".css") for file in files if file.name.endswith(".css"))
+def all_styles() -> str:
+    names = sorted(file.name for file in (resources.files(__package__) / "static").iterdir())
+    return "".join(static_text(name) for name in names if name.endswith(".css"))
 
 
 def minified(*sheets: str) -> str:
@@ -56,5 +60,27 @@ def minified(*sheets: str) -> str:
 
 
 def standalone(body: str, *sheets: str) -> str:
-    """`body` with the style sheets that it needs, for a saved notebook. It also reads without them."""
+    """Wraps `body` with the style sheets that it needs, for a saved notebook. It also reads without them."""
     return f'<div class="tfnb"><style>{minified("base", *sheets)}</style>{body}</div>'
+
+
+def svg(width: float, height: float, body: str, description: str) -> str:
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:g}" height="{height:g}" '
+        f'viewBox="0 0 {width:g} {height:g}" role="img" aria-label="{escape(description)}" '
+        f'font-family="system-ui,sans-serif" font-size="12" fill="currentColor">{body}</svg>'
+    )
+
+
+def svg_text(x: float, y: float, words: str, attributes: str = "") -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}"{" " * bool(attributes)}{attributes}>{escape(words)}</text>'
+
+
+def gridline(x1: float, y1: float, x2: float, y2: float) -> str:
+    return f'<path d="M{x1:.1f} {y1:.1f}L{x2:.1f} {y2:.1f}" stroke="currentColor" stroke-opacity=".16"/>'
+
+
+def as_image(picture: str, description: str) -> str:
+    """Wraps SVG in an ``<img>``: Jupyter strips inline SVG from a notebook that is not trusted, but keeps images."""
+    data = base64.b64encode(picture.replace("<svg ", f'<svg color="{_IMAGE_TEXT_COLOUR}" ', 1).encode()).decode()
+    return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{data}">'

@@ -1,12 +1,9 @@
 """A stretch of one task's output, as HTML or text."""
 
-from __future__ import annotations
-
 import codecs
 from html import escape
-from typing import Protocol
 
-from .._launch.output import OutputLog
+from .._launch.tasks import TaskSlot
 from .._util import logfilter
 from .markup import colour_of, task_label
 from .terminal import Terminal
@@ -22,21 +19,19 @@ def height_for(panes: int) -> int:
     return min(_MOST_LINES, max(_FEWEST_LINES, _LINES_A_VIEW // panes))
 
 
-class Writer(Protocol):
-    """A task of the cluster, or of a script's run."""
-
-    name: str
-    log: OutputLog
-
-
 class Pane:
-    def __init__(self, slot: Writer, start: int, height: int, hide_noise: bool = True) -> None:
+    """The end of one task's output from `start` on, as a terminal would show it."""
+
+    def __init__(
+        self, slot: TaskSlot, start: int, height: int, hide_noise: bool = True, full_log_note: str = ""
+    ) -> None:
         self.slot = slot
         self.position = start
         self.terminal = Terminal(height)
         self._hide_noise = hide_noise
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._skipped_bytes = 0
+        self._full_log_note = full_log_note
 
     def read_to(self, end: int | None) -> None:
         log = self.slot.log
@@ -59,12 +54,9 @@ class Pane:
             what = f"{self._skipped_bytes:,} earlier bytes"
         else:
             return None
-        return f"… {what} left out.{self.whereabouts}"
-
-    @property
-    def whereabouts(self) -> str:
         path = self.slot.log.path
-        return f" Until the cluster stops, all output is in {path}" if path else ""
+        where = self._full_log_note or (f" Until the cluster stops, all output is in {path}" if path else "")
+        return f"… {what} left out.{where}"
 
     @property
     def is_empty(self) -> bool:
@@ -74,13 +66,13 @@ class Pane:
         return [*filter(None, [self.omission]), *(line.text() for line in self.terminal.lines)]
 
     def html(self, status: str = "", footer: str = "") -> str:
-        """`status` and `footer` are HTML."""
+        """The pane as HTML, which `status` and `footer` are already."""
         text = "" if self.is_empty else "\n".join(line.html() for line in self.terminal.lines)
         return pane_html(self.slot.name, status, text, self.omission, footer)
 
 
 def pane_html(task: str, status: str, text: str, note: str | None = None, footer: str = "") -> str:
-    """`note` is plain text; the other parts are HTML."""
+    """The frame of a pane. `note` is plain text; the other parts are HTML."""
     above = f'<div class="tfnb-note">{escape(note)}</div>' if note else ""
     # Browsers drop a line break that directly follows <pre>.
     body = f'<div class="tfnb-scroll"><pre>\n{text}</pre></div>' if text else ""

@@ -10,15 +10,12 @@ from typing import Any
 import anywidget
 import traitlets
 
-from .._profile import perfetto
-from .._profile.lanes import TaskTime
-from .._profile.result import Profile
-from .._profile.spans import KINDS
-from .._util.text import duration_text
+from .._profile.result import Profile, perfetto_json
+from .._profile.spans import KINDS, TaskTime
+from .._util import duration_text
 from .live import has_widgets, replace, show, show_static_fallback, show_widget
-from .markup import Bundle, standalone, static_text, task_label
-from .pictures import as_image
-from .timeline import COLOURS, Timeline
+from .markup import Bundle, as_image, standalone, static_text, task_label
+from .timeline import COLOURS, TimelineChart
 
 _STATIC_WIDTH = 860
 _WIDTHS = (320, 4000)
@@ -44,10 +41,12 @@ def show_profile(profile: Profile) -> None:
     else:
         _live.append(_ProfileWidget(profile))
         if len(_live) > _MOST_LIVE:
-            _live.popleft().retire()
+            _live.popleft().make_static()
 
 
 class _ProfileWidget(anywidget.AnyWidget):
+    """The widget of a zoomable profile. The browser asks for a window of time, and the kernel draws it."""
+
     _esm = static_text("profile.js")
     _css = "".join(static_text(f"{sheet}.css") for sheet in ("base", "buttons", "measure"))
     frame = traitlets.Dict().tag(sync=True)  # the HTML, and what the script needs to turn pixels into times
@@ -55,14 +54,14 @@ class _ProfileWidget(anywidget.AnyWidget):
     def __init__(self, profile: Profile) -> None:
         super().__init__(frame=_frame(profile, 0, profile.seconds, _STATIC_WIDTH))
         self._profile, self._snapshot = profile, _snapshot(profile)
-        self.on_msg(lambda _, content, __: self._obey(content))
+        self.on_msg(lambda _, content, __: self._handle_request(content))
         self._handle = show_widget(self, self._snapshot)
         self._static_fallback = show_static_fallback(self._snapshot["text/html"])
 
-    def _obey(self, request: dict[str, Any]) -> None:
+    def _handle_request(self, request: dict[str, Any]) -> None:
         profile = self._profile
         if request.get("action") == "export":
-            self.send({"file": "tfprofile.json"}, [perfetto.export(list(profile.tasks), profile.spans)])
+            self.send({"file": "tfprofile.json"}, [perfetto_json(profile)])
             return
         numbers = [request.get(name) for name in ("start", "end", "width")]
         if all(isinstance(number, int | float) and math.isfinite(number) for number in numbers):
@@ -72,7 +71,7 @@ class _ProfileWidget(anywidget.AnyWidget):
             self.frame = _frame(profile, start, start + length, min(max(width, _WIDTHS[0]), _WIDTHS[1]))
         self.send({"drawn": True})
 
-    def retire(self) -> None:
+    def make_static(self) -> None:
         replace(self._handle, self._snapshot)
         replace(self._static_fallback, {})
         self.layout.close()
@@ -80,7 +79,7 @@ class _ProfileWidget(anywidget.AnyWidget):
 
 
 def _frame(profile: Profile, start: float, end: float, width: int) -> dict[str, Any]:
-    timeline = Timeline(profile, start, end, width, interactive=True)
+    timeline = TimelineChart(profile, start, end, width, interactive=True)
     buttons = "".join(
         f'<button data-action="{action}" title="{name}" aria-label="{name}">{face}</button>'
         for action, face, name in _BUTTONS
@@ -92,7 +91,7 @@ def _frame(profile: Profile, start: float, end: float, width: int) -> dict[str, 
 
 
 def _snapshot(profile: Profile) -> Bundle:
-    picture = Timeline(profile, 0, profile.seconds, _STATIC_WIDTH, interactive=False).draw()
+    picture = TimelineChart(profile, 0, profile.seconds, _STATIC_WIDTH, interactive=False).draw()
     chart = f'<div class="tfnb-chart">{as_image(picture, "Timeline of the profile")}</div>'
     return {"text/html": standalone(_panel(profile, 0, profile.seconds, chart), "measure"), "text/plain": repr(profile)}
 
@@ -114,8 +113,8 @@ def _panel(profile: Profile, start: float, end: float, chart: str, tools: str = 
 def _table(profile: Profile, start: float, end: float) -> str:
     whole = end - start >= profile.seconds
     rows = [
-        _row(task, profile.tasks[task] if whole else lane.time_within(start, end), end - start)
-        for task, lane in profile._lanes.items()
+        _row(task, profile.tasks[task] if whole else tracks.time_within(start, end), end - start)
+        for task, tracks in profile._tracks.items()
     ]
     shares = "".join(f'<th class="tfnb-number">{kind.capitalize()}</th>' for kind in KINDS)
     return (

@@ -1,41 +1,16 @@
 """Transfer rates as a table and a plot."""
 
-from __future__ import annotations
-
-import contextlib
 import math
-from collections.abc import Callable, Iterator
 from html import escape
 
-from .._bench.rates import HEADINGS, Rates
-from .live import LiveHtml, has_widgets, show
-from .markup import standalone
-from .pictures import as_image, rule, svg, text
+from .._bench.measure import HEADINGS, Rates
+from .live import show
+from .markup import as_image, gridline, standalone, svg, svg_text
 
 _COLOURS = {"local": "#1d9a76", "distributed": "#8472ec", "fetched": "#e08a1a", "socket": "#8a94a0"}
 _WIDTH, _HEIGHT = 470, 250
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 380, 24, 222
 _LABEL_HEIGHT = 14
-
-
-@contextlib.contextmanager
-def bench_progress() -> Iterator[Callable[[str], None]]:
-    """Gives the function that shows the current step. It leaves nothing behind."""
-    live: list[LiveHtml] = []
-
-    def report(step: str) -> None:
-        html = f'<div class="tfnb-progress" role="status"><progress></progress> {escape(step)}…</div>'
-        if live:
-            live[0].set(html)
-        elif has_widgets():
-            live.append(LiveHtml(html))
-            live[0].show()
-
-    try:
-        yield report
-    finally:
-        for widget in live:
-            widget.close()
 
 
 def show_rates(rates: Rates) -> None:
@@ -57,7 +32,7 @@ def show_rates(rates: Rates) -> None:
 
 
 def _plot(rates: Rates) -> str:
-    """Both scales are logarithmic."""
+    """Draws the rates by size as SVG, with both scales logarithmic."""
     series = {column: [getattr(row, column) for row in rates.rows] for column in rates._columns}
     powers = [math.log10(rate) for values in series.values() for rate in values]
     lowest, highest = math.floor(min(powers)), math.floor(max(powers)) + 1
@@ -68,15 +43,15 @@ def _plot(rates: Rates) -> str:
     def y_of(power: float) -> float:
         return _BOTTOM - (_BOTTOM - _TOP) * (power - lowest) / (highest - lowest)
 
-    parts = [text(_LEFT - 6, 11, "MB/s", 'text-anchor="end" font-size="11"')]
+    parts = [svg_text(_LEFT - 6, 11, "MB/s", 'text-anchor="end" font-size="11"')]
     for power in range(lowest, highest + 1):
         label = f"{10**power:,}" if power >= 0 else f"{10**power:g}"
-        parts += [rule(_LEFT, y_of(power), _RIGHT, y_of(power))]
-        parts += [text(_LEFT - 6, y_of(power) + 4, label, 'text-anchor="end" font-size="11"')]
+        parts += [gridline(_LEFT, y_of(power), _RIGHT, y_of(power))]
+        parts += [svg_text(_LEFT - 6, y_of(power) + 4, label, 'text-anchor="end" font-size="11"')]
     labelled = -math.inf
     for x, row in zip(xs, rates.rows, strict=True):
         if x - labelled > 50:
-            parts += [text(x, _BOTTOM + 17, f"{row.megabytes:g} MB", 'text-anchor="middle" font-size="11"')]
+            parts += [svg_text(x, _BOTTOM + 17, f"{row.megabytes:g} MB", 'text-anchor="middle" font-size="11"')]
             labelled = x
     label_y = 0.0
     for column, values in sorted(series.items(), key=lambda item: -item[1][-1]):
@@ -86,5 +61,5 @@ def _plot(rates: Rates) -> str:
         parts.append(f'<path d="M{path}" fill="none" stroke="{colour}" stroke-width="2"{dashes}/>')
         parts += [f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3" fill="{colour}"/>' for x, y in points]
         label_y = max(points[-1][1] + 4, label_y + _LABEL_HEIGHT)
-        parts.append(text(_RIGHT + 2, label_y, HEADINGS[column], f'fill="{colour}" font-weight="bold"'))
+        parts.append(svg_text(_RIGHT + 2, label_y, HEADINGS[column], f'fill="{colour}" font-weight="bold"'))
     return svg(_WIDTH, max(_HEIGHT, label_y + 4), "".join(parts), "The rates by size")

@@ -1,41 +1,42 @@
 """Where tasks are: ``%tfcluster stack``, the Stack buttons, and the hints in silent panes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any
 
+from .._inspection import Stacks
 from .._spec.names import abbreviate
-from .._stacks.analyze import HangDetector, StackGroup, StackTarget, describe, places_of, position
+from .._stacks.analyze import HangDetector, StackGroup, StackTarget, group_stacks, position
 from .._util import threads
-from .markup import Bundle, colour_of, standalone, task_label
+from .live import show
+from .markup import colour_of, standalone, task_label
 
-_LOOK_INTERVAL = 1.0
-
-
-def stacks_bundle(places: Sequence[StackGroup], title: str) -> Bundle:
-    html = standalone((f"<b>{escape(title)}</b>" if title else "") + _html(places), "panes", "stacks")
-    return {"text/html": html, "text/plain": f"{title}\n{describe(places)}".lstrip()}
+_POLL = 1.0
 
 
-def _html(places: Sequence[StackGroup]) -> str:
-    return f'<div class="tfnb-stacks">{"".join(map(_place_html, places))}</div>'
+def show_stacks(stacks: Stacks) -> None:
+    for title, groups in stacks._sections.items():
+        html = standalone((f"<b>{escape(title)}</b>" if title else "") + _html(groups), "panes", "stacks")
+        show({"text/html": html, "text/plain": str(Stacks({title: groups}))})
 
 
-def _place_html(place: StackGroup) -> str:
+def _html(groups: Sequence[StackGroup]) -> str:
+    return f'<div class="tfnb-stacks">{"".join(map(_group_html, groups))}</div>'
+
+
+def _group_html(group: StackGroup) -> str:
     rows = []
-    for thread, frames in place.threads.items():
+    for thread, frames in group.threads.items():
         rows += [] if thread == "MainThread" else [f'<div class="tfnb-thread">Thread {escape(thread)}</div>']
         rows += [
             f'<div class="tfnb-note">{escape(position(frame))}</div>'
             + (f"<pre>{escape(frame['text'])}</pre>" if frame["is_users"] else "")
             for frame in frames
         ]
-    first = place.tasks[0]
+    first = group.tasks[0]
     return (
         f'<div class="tfnb-pane" style="--tfnb-task:{colour_of(first)}"><div class="tfnb-head">'
-        f"{task_label(first, abbreviate(place.tasks))} <span>{escape(place.state)}</span></div>{''.join(rows)}</div>"
+        f"{task_label(first, abbreviate(group.tasks))} <span>{escape(group.state)}</span></div>{''.join(rows)}</div>"
     )
 
 
@@ -45,47 +46,41 @@ class StackPanel:
     def __init__(self, targets: Callable[[], Sequence[StackTarget]], repaint: Callable[[], None]) -> None:
         self._targets = targets
         self._repaint = repaint
-        self._stacks = ""
-        self._hints: dict[str, str] = {}
+        self.stacks_html = ""
+        self.hints: dict[str, str] = {}  # by task
         self._stopping = threads.Flag()
 
-    def watch_for_waits(self) -> None:
-        threads.spawn("lookout", self._watch)
+    def watch_for_hangs(self) -> None:
+        threads.spawn("hang-detector", self._watch)
 
     def stop(self) -> None:
         self._stopping.set()
 
     def _watch(self) -> None:
-        waits = HangDetector()
-        while not self._stopping.wait(_LOOK_INTERVAL):
-            if (hints := waits.hints(self._targets())) != self._hints:
-                self._hints = hints
+        detector = HangDetector()
+        while not self._stopping.wait(_POLL):
+            if (hints := detector.hints(self._targets())) != self.hints:
+                self.hints = hints
                 self._repaint()
-
-    def hint_html(self, task: str) -> str:
-        return hint_html(self._hints.get(task))
 
     def buttons_html(self) -> str:
         buttons = '<button type="button" data-action="stack" title="Where each task is right now">Stack</button>'
-        if self._stacks:
+        if self.stacks_html:
             buttons = f'<button type="button" data-action="hide" aria-label="Hide the stacks">Hide</button>{buttons}'
         return f'<span class="tfnb-buttons">{buttons}</span>'
 
-    def stacks_html(self) -> str:
-        return self._stacks
-
     def footer_html(self) -> str:
-        return f'<div class="tfnb-toolbar">{self.buttons_html()}</div>{self._stacks}'
+        return f'<div class="tfnb-toolbar">{self.buttons_html()}</div>{self.stacks_html}'
 
     def button_pressed(self, message: dict[str, Any]) -> None:
         if message.get("action") == "stack":
             threads.spawn("button", self._show)
         elif message.get("action") == "hide":
-            self._stacks = ""
+            self.stacks_html = ""
             self._repaint()
 
     def _show(self) -> None:
-        self._stacks = _html(places_of(self._targets()))
+        self.stacks_html = _html(group_stacks(self._targets()))
         self._repaint()
 
 

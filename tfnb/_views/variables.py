@@ -1,33 +1,29 @@
 """Variables: the table of ``%tfvars``, the line after a device cell, and the dashboard's summary."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from html import escape
+from typing import Any
 
-from .._placement.inventory import records, task_order
+from .._placement.inventory import SESSION_MASTER, graph_variables, made_since, records, task_order
 from .._placement.report import Variable
-from .._util.text import listing, plural, size_text
+from .._util import group_by, listing, plural, size_text
+from .live import show
 from .markup import Bundle, colour_of, standalone, state_label, task_label
 
-_MOST_ROWS = 100  # a task
-_WORLDS = "Variables of task cells and of TF1 graphs live in worlds of their own, and are not listed."
+_MOST_ROWS = 100  # for each task
+_NOT_LISTED = "Variables of task cells and of TF1 graphs live in worlds of their own, and are not listed."
 
 
 def summary_by_task() -> dict[str, str]:
-    """``{"ps:0": "2 variables, 31 kB"}``, for tasks that have any. Any thread may ask: it calls no TensorFlow."""
-    sizes: dict[str, list[int | None]] = {}
-    lost: dict[str, int] = {}
-    for record in records():
-        sizes.setdefault(record.task, [])
-        if record.is_lost:
-            lost[record.task] = lost.get(record.task, 0) + 1
-        else:
-            sizes[record.task].append(record.nbytes)
-    return {task: _total(sizes[task], lost.get(task, 0)) for task in sizes}
+    """Sums up each task's variables: ``{"ps:0": "2 variables, 31 kB"}``. Safe on any thread: it calls no TensorFlow."""
+    return {
+        task: _total([record.nbytes for record in held if not record.is_lost], sum(record.is_lost for record in held))
+        for task, held in group_by(records(), lambda record: record.task).items()
+    }
 
 
-def _total(sizes: Sequence[int | None], lost: int = 0) -> str:
+def _total(sizes: Sequence[int | None], lost: int) -> str:
     alive = [plural(len(sizes), "variable"), _size(sizes)] if sizes else []
     return ", ".join([*alive, *([f"{lost:,} lost"] if lost else [])])
 
@@ -40,15 +36,14 @@ def _size(sizes: Sequence[int | None]) -> str:
 
 
 def _by_task(variables: Sequence[Variable]) -> dict[str, list[Variable]]:
-    tasks = sorted({variable.task for variable in variables}, key=task_order)
-    return {task: [variable for variable in variables if variable.task == task] for task in tasks}
+    return group_by(sorted(variables, key=lambda variable: task_order(variable.task)), lambda variable: variable.task)
 
 
-def made_bundle(variables: Sequence[Variable]) -> Bundle:
+def _made_bundle(variables: Sequence[Variable]) -> Bundle:
     html, text = [], []
     for task, group in _by_task(variables).items():
         names, size = listing([v.name for v in group], most=4), _size([v.nbytes for v in group])
-        label = task_label(task) if ":" in task or task == "notebook" else escape(task)
+        label = escape(task) if task == SESSION_MASTER else task_label(task)
         html.append(f"{escape(names)} ({size}) on {label}")
         text.append(f"{names} ({size}) on {task}")
     body = f'<div class="tfnb-note">Made {"; ".join(html)}</div>'
@@ -57,7 +52,7 @@ def made_bundle(variables: Sequence[Variable]) -> Bundle:
 
 def variables_bundle(variables: Sequence[Variable]) -> Bundle:
     if not variables:
-        return {"text/plain": f"The notebook has no variables. {_WORLDS}"}
+        return {"text/plain": f"The notebook has no variables. {_NOT_LISTED}"}
     biggest = max(variable.nbytes or 1 for variable in variables)
     width = max(len(variable.name) for variable in variables)
     rows, lines = [], []
@@ -85,3 +80,14 @@ def _row(variable: Variable, shape: str, size: str, biggest: int) -> str:
     bar = state_label("lost") if variable.lost else f'<div class="tfnb-bar" style="width:{share}%"></div>'
     cells = (f"<code>{escape(variable.name)}</code>", shape, variable.dtype, size, bar)
     return f'<tr style="--tfnb-task:{colour_of(variable.task)}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
+
+
+@contextlib.contextmanager
+def reporting_new_variables(graph: Any = None) -> Iterator[None]:
+    """Shows, after the block, the variables that it made: eager ones, and those of a TF1 graph."""
+    __tracebackhide__ = True
+    earlier, in_graph = records(), graph_variables(graph) if graph else []
+    yield
+    made = made_since(earlier) + [v for v in (graph_variables(graph) if graph else ()) if v not in in_graph]
+    if made:
+        show(_made_bundle(made))

@@ -1,1 +1,1 @@
-"""A small process that frees a hung kernel, and ends everything when the kernel dies. No TensorFlow."""
+"""The watchdog: a small process that frees a hung kernel, and ends everything when the kernel dies."""

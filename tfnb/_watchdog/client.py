@@ -1,97 +1,70 @@
-"""The kernel's side of the guardian. There is one a process; it runs while there is something to guard."""
-
-from __future__ import annotations
+"""The kernel's side of the watchdog. There is one a process; it runs while there is something to watch."""
 
 import contextlib
 import dataclasses
 import os
 import signal
-import subprocess
 import threading
 import time
-from collections.abc import Callable
-from multiprocessing.connection import wait as await_readable
+from collections.abc import Iterator
 
 import psutil
 
-from .._util import events, processes, threads
-from .watchlist import ANSWER, WatchedProcess, WatchList, age_mark
+from .._util import events, threads
+from .._util.child import Child, Message
+from . import main
+from .main import ANSWER, WatchedProcess, WatchList, start_time
 
-_SHORTEST_SANE_LIFE = 1.0
-_MESSAGE_TIMEOUT = 5.0
+_SHORTEST_NORMAL_RUN = 1.0  # one that fails sooner is not started again
+_DRAIN_TIMEOUT = 5.0
+
+
+class InterruptBlocked(events.Event):
+    """An interrupt that has had no effect, because the main thread waits for a task."""
+
+
+@dataclasses.dataclass(frozen=True)
+class KilledByWatchdog(events.Event):
+    """The watchdog's report of a task that it is about to kill, as its last way to free the kernel."""
+
+    task: str
 
 
 class Watchdog:
+    """The handle on the watchdog process, and the list of what that looks after."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._watch_list = WatchList()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._list = WatchList()
+        self._child: Child | None = None
         self._wake_up_read, self._wake_up_write = os.pipe()
         os.set_blocking(self._wake_up_write, False)
-        # By kind of message: "cut" asks the kernel to break its connections; "resumed" and "killed" say what
-        # the guardian did to a task to free the kernel.
-        self.handlers: dict[str, Callable[[str], None]] = {}
-        self._is_handling = False
 
-    def guard(self, process: psutil.Process, task: str | None = None, address: str | None = None) -> None:
-        with self._lock, contextlib.suppress(psutil.NoSuchProcess):
-            self._watch_list.processes[process.pid] = WatchedProcess(process.pid, age_mark(process), task, address)
-            self._send_estate()
-
-    def release(self, pid: int) -> None:
+    @contextlib.contextmanager
+    def editing(self) -> Iterator[WatchList]:
+        """Gives the list to change, and then sends it."""
         with self._lock:
-            if pid in self._watch_list.liaisons:
-                self._watch_list.liaisons.remove(pid)
-            if self._watch_list.processes.pop(pid, None):
-                self._send_estate()
+            yield self._list
+            self._send_list()
 
-    def note_liaison(self, pid: int) -> None:
-        """That ward is now ready for the signal to resume the tasks on its host."""
-        with self._lock:
-            if pid in self._watch_list.processes:
-                self._watch_list.liaisons.append(pid)
-                self._send_estate()
+    def watch(self, process: psutil.Process, task: str | None = None, address: str | None = None) -> None:
+        with contextlib.suppress(psutil.NoSuchProcess), self.editing() as listed:
+            listed.processes[process.pid] = WatchedProcess(process.pid, start_time(process), task, address)
 
-    def note_distant_tasks(self, attached: bool) -> None:
-        with self._lock:
-            self._watch_list.distant_tasks = attached
-            self._send_estate()
-
-    def add_farewell(self, command: list[str]) -> None:
-        """Has the command run if the kernel dies."""
-        with self._lock:
-            self._watch_list.farewells.append(command)
-            self._send_estate()
-
-    def remove_farewell(self, command: list[str]) -> None:
-        with self._lock:
-            self._watch_list.farewells.remove(command)
-            self._send_estate()
+    def unwatch(self, pid: int) -> None:
+        with self.editing() as listed:
+            listed.agent_proxies = [other for other in listed.agent_proxies if other != pid]
+            listed.processes.pop(pid, None)
 
     def resume_later(self, pid: int, seconds: float | None) -> None:
         """Ends the task's pause after `seconds`; None calls that off."""
-        with self._lock:
-            if watched := self._watch_list.processes.get(pid):
+        with self.editing() as listed:
+            if watched := listed.processes.get(pid):
                 due = None if seconds is None else time.monotonic() + seconds
-                self._watch_list.processes[pid] = dataclasses.replace(watched, resume_at=due)
-                self._send_estate()
-
-    def pause_is_over(self, pid: int) -> bool:
-        watched = self._watch_list.processes.get(pid)
-        return bool(watched and watched.resume_at and watched.resume_at <= time.monotonic())
-
-    def guard_directory(self, path: str) -> None:
-        with self._lock:
-            self._watch_list.directories.append(path)
-            self._send_estate()
-
-    def release_directory(self, path: str) -> None:
-        with self._lock:
-            self._watch_list.directories.remove(path)
-            self._send_estate()
+                listed.processes[pid] = dataclasses.replace(watched, resume_at=due)
 
     def watch_interrupts(self) -> None:
-        """Lets the guardian see this process's SIGINT. Only the main thread can arrange that."""
+        """Lets the watchdog see this process's SIGINT. Only the main thread can arrange that."""
         if threading.current_thread() is not threading.main_thread():
             return
         other = signal.set_wakeup_fd(self._wake_up_write, warn_on_full_buffer=False)
@@ -99,73 +72,53 @@ class Watchdog:
             signal.set_wakeup_fd(other)  # an event loop needs it
         signal.signal(signal.SIGURG, self._answer)
 
-    def await_messages(self) -> None:
-        """Returns once what the guardian has said so far is handled. It tells of a kill before it kills."""
-        threads.wait_until(lambda: not self._has_unread_messages() and not self._is_handling, _MESSAGE_TIMEOUT)
-
-    def _has_unread_messages(self) -> bool:
-        with self._lock:
-            pipe = self._process.stdout if self._process else None
-            return bool(pipe and await_readable([pipe.fileno()], 0))
+    def drain(self) -> None:
+        """Returns once the watchdog's messages so far are handled. It reports a kill before it kills."""
+        if child := self._child:
+            threads.wait_until(child.is_drained, _DRAIN_TIMEOUT)
 
     def _answer(self, *_: object) -> None:
         with contextlib.suppress(OSError):
             os.write(self._wake_up_write, ANSWER)
 
-    def _send_estate(self) -> None:
-        if self._watch_list == WatchList():
-            self._dismiss()
-            return
-        process = self._process or self._launch()
-        assert process.stdin
-        with contextlib.suppress(BrokenPipeError):  # _listen starts another, and sends this again
-            process.stdin.write(processes.encode_line(self._watch_list.to_json()))
+    def _send_list(self) -> None:
+        if self._list != WatchList():
+            (self._child or self._launch()).send(**dataclasses.asdict(self._list))
+        elif child := self._child:
+            self._child = None
+            child.kill()
 
-    def _launch(self) -> subprocess.Popen[bytes]:
-        self._process = subprocess.Popen(
-            processes.helper_command("tfnb._watchdog.main", os.getpid(), self._wake_up_read),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            cwd="/",
-            pass_fds=[self._wake_up_read],
-            start_new_session=True,  # Jupyter signals, and kills, the kernel's whole process group
-        )
-        threads.spawn("guardian", self._listen, self._process)
-        return self._process
-
-    def _dismiss(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            process.kill()
-            process.wait()
-
-    def _listen(self, process: subprocess.Popen[bytes]) -> None:
-        assert process.stdout
+    def _launch(self) -> Child:
+        child = self._child = Child(main.__name__, self._wake_up_read, cwd="/", pass_fds=[self._wake_up_read])
         started = time.monotonic()
-        messages = processes.LineReader(process.stdout.fileno())
-        while not messages.ended:
-            await_readable([messages.fileno()])  # first, so that no message is ever both read and unflagged
-            self._is_handling = True
-            for message in messages.read():
-                if handler := self.handlers.get(message["kind"]):
-                    handler(message["task"])
-            self._is_handling = False
-        killed = process.wait() < 0
-        with self._lock, process:
-            if self._process is not process:
+        child.listen(_publish, lambda code: self._replace(child, code, time.monotonic() - started))
+        return child
+
+    def _replace(self, child: Child, code: int, seconds: float) -> None:
+        if code > 0:
+            child.log_crash()
+        with self._lock:
+            if self._child is not child:
                 return
-            self._process = None
-            if killed or time.monotonic() - started > _SHORTEST_SANE_LIFE:
-                self._send_estate()
+            self._child = None
+            if code < 0 or seconds > _SHORTEST_NORMAL_RUN:
+                self._send_list()
                 return
-        events.publish(
-            events.Notice(
-                f"The guardian process could not start (exit code {process.returncode}), so Interrupt will "
-                "not free a blocked op. Check that this works in a terminal: python -c 'import psutil, tfnb'"
-            )
+        events.notify(
+            f"The watchdog process could not start (exit code {code}), so Interrupt will "
+            "not free a blocked op. Check that this works in a terminal: python -c 'import psutil, tfnb'"
         )
+
+
+def _publish(message: Message) -> None:
+    if "resumed" in message:
+        notify_resumed(message["resumed"])
+    else:
+        events.publish(KilledByWatchdog(message["killed"]) if "killed" in message else InterruptBlocked())
+
+
+def notify_resumed(task: str) -> None:
+    events.notify(f"{task} was paused, and was resumed so that the interrupt could take effect.")
 
 
 watchdog = Watchdog()

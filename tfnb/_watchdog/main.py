@@ -1,73 +1,179 @@
-"""The guardian's main loop. Its arguments are the kernel's process id and the wake-up pipe."""
+"""The watchdog process. Its argument is the pipe to which the kernel's signal handler writes.
 
-from __future__ import annotations
+SIGINT frees no remote op, and some calls wait holding the GIL, so no thread of the kernel can be relied on.
+Python's C-level handler still writes the signal's number to that pipe, so this process sees each interrupt.
+"""
 
 import contextlib
 import os
 import select
-import shutil
 import signal
-import subprocess
-import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import psutil
 
-from .._util import processes, threads
-from .interrupts import InterruptHandler
-from .watchlist import WatchList
+from .._net import sockets
+from .._util import log, processes, threads
+from .._util.child import Parent
+
+_FIRST_TIMEOUT = 0.15
+_TIMEOUT = 0.3
+_CANCEL_ROUNDS = 4
+_PROBE_TIMEOUT = 1.5
+# Written to the wake-up pipe, among signal numbers, when the kernel's main thread runs Python again.
+ANSWER = b"\xff"
+RESUME_SIGNAL = signal.SIGUSR1  # asks an agent proxy to resume its host's paused tasks
+
+
+@dataclass(frozen=True)
+class WatchedProcess:
+    """A process to end with the kernel. A task that the kernel is attached to also has a name and an address."""
+
+    pid: int
+    started: float
+    task: str | None = None
+    address: str | None = None
+    resume_at: float | None = None  # by time.monotonic(), which processes share
+
+    def process(self) -> psutil.Process | None:
+        """None if it has ended, even if another process now has its id."""
+        try:
+            process = psutil.Process(self.pid)
+            return process if abs(start_time(process) - self.started) < 2 else None
+        except psutil.Error:
+            return None
+
+
+def start_time(process: psutil.Process) -> float:
+    """Seconds from boot to the process's start, which setting the wall clock does not change."""
+    return process.create_time() - psutil.boot_time()
+
+
+@dataclass
+class WatchList:
+    """The processes, folders and jobs that must not outlive the kernel.
+
+    The kernel sends all of it on every change, so a new watchdog needs no history.
+    """
+
+    processes: dict[int, WatchedProcess] = field(default_factory=dict)
+    directories: list[str] = field(default_factory=list)
+    cleanup_commands: list[list[str]] = field(default_factory=list)
+    has_remote_tasks: bool = False  # the kernel is attached to tasks that are not among `processes`
+    agent_proxies: list[int] = field(default_factory=list)  # the processes that take RESUME_SIGNAL
+
+    @property
+    def tasks(self) -> list[WatchedProcess]:
+        return [watched for watched in self.processes.values() if watched.task]
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls({watched["pid"]: WatchedProcess(**watched) for watched in data.pop("processes").values()}, **data)
 
 
 def main() -> None:
-    kernel, wake_up = map(int, sys.argv[1:])
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    Watchdog(kernel, wake_up).run()
+    kernel, listed = Parent(), WatchList()
+    ended_pauses: dict[int, float] = {}
+    threads.spawn("interrupts", InterruptHandler(kernel, int(kernel.args[0]), lambda: listed).run)
+    # The kernel's last list may still be unread when it dies.
+    while kernel.is_alive or (not kernel.reader.ended and kernel.reader.wait(0)):
+        for message in kernel.receive(0.1):
+            listed = WatchList.from_json(message)
+        _end_pauses(listed, ended_pauses)
+    running = filter(None, (watched.process() for watched in listed.processes.values()))
+    processes.clean_up(running, listed.directories, listed.cleanup_commands)
 
 
-class Watchdog:
-    def __init__(self, kernel: int, wake_up: int) -> None:
+def _end_pauses(listed: WatchList, ended: dict[int, float]) -> None:
+    # A timer in the kernel could not do this: a call to a paused task may block holding the GIL.
+    for task in listed.tasks:
+        if (due := task.resume_at) and due <= time.monotonic() and ended.get(task.pid) != due:
+            ended[task.pid] = due
+            if task.process():
+                processes.signal_group(task.pid, signal.SIGCONT)
+
+
+class InterruptHandler:
+    """The watchdog's thread that checks that each interrupt takes effect, and steps in if not."""
+
+    def __init__(self, kernel: Parent, wake_up: int, watch_list: Callable[[], WatchList]) -> None:
         self._kernel = kernel
-        self._orders = processes.LineReader(0)
-        self._watch_list = WatchList()
-        self._ended_pauses: dict[int, float] = {}
-        threads.spawn("rescuer", InterruptHandler(kernel, wake_up, lambda: self._watch_list, _tell_kernel).run)
+        self._wake_up = wake_up
+        self._watch_list = watch_list
 
     def run(self) -> None:
-        # The pipe alone would not do: a child that the user forked holds it open after the kernel is gone.
-        while os.getppid() == self._kernel and not self._orders.ended:
-            self._take_orders(timeout=0.1)
-            self._end_pauses()
-        while not self._orders.ended and self._take_orders(timeout=0):
-            pass
-        self._wind_up()
+        while signals := os.read(self._wake_up, 4096):
+            if signal.SIGINT in signals and (self._watch_list().tasks or self._watch_list().has_remote_tasks):
+                with contextlib.suppress(psutil.Error, ProcessLookupError):
+                    self._free_kernel()
 
-    def _take_orders(self, timeout: float) -> bool:
-        if not select.select([self._orders], [], [], timeout)[0]:
+    def _free_kernel(self) -> None:
+        """Tries each way in order of what it costs the user, until the kernel answers."""
+        if self._kernel_answers(_FIRST_TIMEOUT):
+            return
+        log.info("The kernel does not answer an interrupt")
+        for attempt in range(_CANCEL_ROUNDS):
+            if attempt:
+                self._resume_paused_tasks()
+            self._kernel.send(blocked=True)
+            if self._kernel_answers(_TIMEOUT):
+                return
+        if self._kill_unresponsive_tasks() and not self._kernel_answers(_TIMEOUT):
+            self._kernel.send(blocked=True)
+
+    def _kernel_answers(self, timeout: float) -> bool:
+        # SIGURG is ignored by default, so it is harmless if the kernel's handler is gone.
+        os.kill(self._kernel.pid, signal.SIGURG)
+        deadline = time.monotonic() + timeout
+        while select.select([self._wake_up], [], [], max(0, deadline - time.monotonic()))[0]:
+            received = os.read(self._wake_up, 4096)
+            if not received or ANSWER in received:
+                return True
+        return False
+
+    def _resume_paused_tasks(self) -> None:
+        watch_list = self._watch_list()
+        for pid in watch_list.agent_proxies:
+            if proxy := watch_list.processes[pid].process():
+                proxy.send_signal(RESUME_SIGNAL)
+        for watched in watch_list.tasks:
+            if (process := watched.process()) and processes.is_paused(process):
+                self._kernel.send(resumed=watched.task)
+                processes.signal_group(watched.pid, signal.SIGCONT)
+
+    def _kill_unresponsive_tasks(self) -> bool:
+        """Kills tasks that neither answer nor compute, as when a debugger or the cgroup freezer holds them."""
+        tasks = [(task, process) for task in self._watch_list().tasks if (process := task.process())]
+        measured = [psutil.Process(self._kernel.pid), *(process for _, process in tasks)]
+        before = [_cpu_seconds(process) for process in measured]
+        with ThreadPoolExecutor(len(measured)) as pool:
+            answered = list(pool.map(_server_answers, [task.address for task, _ in tasks]))
+        kernel_used, *used = [_cpu_seconds(p) - start for p, start in zip(measured, before, strict=True)]
+        # A kernel that computes is not waiting for anyone, and a task that computes is only slow.
+        stuck = [pair for pair, ok, cpu in zip(tasks, answered, used, strict=True) if not ok and not cpu]
+        if not stuck or kernel_used > _PROBE_TIMEOUT / 5 or self._kernel_answers(0.05):
             return False
-        for watch_list in self._orders.read():
-            self._watch_list = WatchList.from_json(watch_list)
+        for task, _ in stuck:
+            self._kernel.send(killed=task.task)
+        processes.kill_trees(process for _, process in stuck)
         return True
 
-    def _end_pauses(self) -> None:
-        # A timer in the kernel could not do this: a call to a paused task may block holding the GIL.
-        for watched in self._watch_list.tasks:
-            due = watched.resume_at
-            if due and due <= time.monotonic() and self._ended_pauses.get(watched.pid) != due:
-                self._ended_pauses[watched.pid] = due
-                if watched.process():
-                    processes.signal_group(watched.pid, signal.SIGCONT)
 
-    def _wind_up(self) -> None:
-        roots: list[psutil.Process] = list(filter(None, (w.process() for w in self._watch_list.processes.values())))
-        killed = processes.kill_trees(roots)
-        threads.wait_until(lambda: not any(map(processes.is_alive, killed)), timeout=5)
-        for directory in self._watch_list.directories:
-            shutil.rmtree(directory, ignore_errors=True)
-        for command in self._watch_list.farewells:
-            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-                subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, timeout=60)
+def _cpu_seconds(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
 
 
-def _tell_kernel(kind: str, task: str | None) -> None:
-    with contextlib.suppress(OSError):
-        os.write(1, processes.encode_line({"kind": kind, "task": task}))
+def _server_answers(address: str | None) -> bool:
+    try:
+        sockets.greet_grpc(address or "", _PROBE_TIMEOUT)
+    except TimeoutError:
+        return False
+    except OSError:
+        pass  # a closed port keeps nobody waiting
+    return True

@@ -1,23 +1,36 @@
-"""The whole view: picture, findings, source, ops, and what could not be seen."""
-
-from __future__ import annotations
+"""The placement report as one page: picture, findings, marked source, ops, and what could not be seen."""
 
 import base64
 import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from html import escape
 
-from ..._placement.report import Finding, PlacementReport
-from ..._placement.text import arrows, headline, site_text
-from ..._util.text import plural
-from ..markup import Bundle, standalone, static_text
+from ..._placement.report import (
+    DefinitionLine,
+    PlacementFinding,
+    PlacementReport,
+    SourceLocation,
+    Transfer,
+    arrows,
+    bytes_text,
+    definition_text,
+    headline,
+    location_text,
+    total_bytes,
+)
+from ..._util import group_by, plural
+from ..markup import Bundle, standalone, static_text, task_label
+from .ids import ElementIds, pickable
 from .lanes import picture
-from .links import Links, pickable
-from .source import badge, source_html
 from .table import table_html
 
 _MOST_ARROWS = 14
 _MOST_PAIRS = 40
 _MOST_UNFOLDED_FINDINGS = 4
+_MOST_DEFINITIONS = 60
+_MOST_MARKS = 3
+_PRE = '<pre style="text-align:left">'  # also where there is no style sheet
 _TITLES = {
     "placement-failed": "Placement failed",
     "soft-placement": "Not on the device that was asked for",
@@ -34,55 +47,102 @@ _TITLES = {
 
 
 def report_bundle(report: PlacementReport) -> Bundle:
-    return {"text/html": _html(report), "text/plain": str(report)}
-
-
-def _html(report: PlacementReport) -> str:
-    links = Links(report)
+    ids = ElementIds(report)
     groups = arrows(report.transfers, _MOST_ARROWS)
     left_out = ""
     if len(groups) > _MOST_PAIRS:
         left_out = f'<div class="tfnb-note">and {len(groups) - _MOST_PAIRS:,} lighter arrows, in report.transfers</div>'
-        groups = sorted(groups, key=lambda group: -sum(transfer.nbytes or 0 for transfer in group))[:_MOST_PAIRS]
-    links.arrows = {transfer: f"a{number}" for number, group in enumerate(groups) for transfer in group}
+        groups = sorted(groups, key=lambda group: -total_bytes(group))[:_MOST_PAIRS]
+    ids.arrows = {transfer: f"a{number}" for number, group in enumerate(groups) for transfer in group}
     # In this order, because each part links to those before it.
-    source, table = source_html(report, links), table_html(report, links)
+    source, table = _source(report, ids), table_html(report, ids)
     # A notebook that is not trusted loses its style sheets and inline SVG, but keeps images.
     image = base64.b64encode(picture(report, groups, None).encode()).decode()
     drawing = (
-        f'<div class="tfnb-picture"><div style="display:none">{picture(report, groups, links)}</div>'
+        f'<div class="tfnb-picture"><div style="display:none">{picture(report, groups, ids)}</div>'
         f'<img alt="Tasks, and the transfers between them" src="data:image/svg+xml;base64,{image}">{left_out}</div>'
     )
+    cards = [_finding(finding, ids) for finding in report.findings]
+    findings = "".join(cards[:_MOST_UNFOLDED_FINDINGS])
+    if rest := cards[_MOST_UNFOLDED_FINDINGS:]:
+        findings += f"<details><summary>{plural(len(rest), 'more finding')}</summary>{''.join(rest)}</details>"
     unseen = "".join(f'<div class="tfnb-note"><b>Not seen.</b> {_prose(note)}</div>' for note in report.unseen)
     body = (
         '<div class="tfnb-placement" data-lm-suppress-shortcuts="true">'
         f'<div class="tfnb-heading"><b>Placement</b> <span>{escape(headline(report))}</span></div>'
-        f"{drawing}{_findings(report, links)}{source}{table}"
+        f"{drawing}{findings}{source}{table}"
         f"{f'<div class=tfnb-unseen>{unseen}</div>' if unseen else ''}</div>"
         f"<script>{static_text('placement.js')}</script>"
     )
-    return standalone(body, "placement")
+    return {"text/html": standalone(body, "placement"), "text/plain": str(report)}
 
 
-def _findings(report: PlacementReport, links: Links) -> str:
-    cards = [_finding(finding, links) for finding in report.findings]
-    shown, rest = cards[:_MOST_UNFOLDED_FINDINGS], cards[_MOST_UNFOLDED_FINDINGS:]
-    if rest:
-        shown.append(f"<details><summary>{plural(len(rest), 'more finding')}</summary>{''.join(rest)}</details>")
-    return "".join(shown)
-
-
-def _finding(finding: Finding, links: Links) -> str:
-    number = links.number(finding)
-    sites = [finding.site, *(thing.site for thing in finding.ops), *(thing.site for thing in finding.transfers)]
-    attributes = pickable(f"f{number}", links.to(sites, finding.ops, finding.transfers))
+def _finding(finding: PlacementFinding, ids: ElementIds) -> str:
+    number = ids.number(finding)
+    locations = [finding.site, *(thing.site for thing in finding.ops), *(thing.site for thing in finding.transfers)]
+    attributes = pickable(f"f{number}", ids.related_to(locations, finding.ops, finding.transfers))
     return (
         f'<div class="tfnb-finding tfnb-is-{finding.severity}" {attributes}>'
-        f"<div>{badge(finding, number)} <b>{_TITLES[finding.kind]}</b> "
-        f'<span class="tfnb-note">{escape(site_text(finding.site))}</span></div>'
+        f"<div>{_badge(finding, number)} <b>{_TITLES[finding.kind]}</b> "
+        f'<span class="tfnb-note">{escape(location_text(finding.site))}</span></div>'
         f"<div>{_prose(finding.message)}</div><div><b>Fix.</b> {_prose(finding.fix)}</div></div>"
     )
 
 
 def _prose(text: str) -> str:
     return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
+
+
+@dataclass
+class _Marks:
+    """The ops, transfers and findings that are shown beside one line of source."""
+
+    ops: Counter[str] = field(default_factory=Counter)  # by task
+    transfers: list[Transfer] = field(default_factory=list)
+    findings: list[PlacementFinding] = field(default_factory=list)
+
+
+def _source(report: PlacementReport, ids: ElementIds) -> str:
+    marks: defaultdict[int | DefinitionLine, _Marks] = defaultdict(_Marks)
+
+    def at(location: SourceLocation) -> list[_Marks]:
+        return [marks[place] for place in location if place]
+
+    for op in report.ops:
+        for mark in at(op.site):
+            mark.ops[op.task] += 1
+    for transfer in report.transfers:
+        for mark in at(transfer.site):
+            mark.transfers.append(transfer)
+    for finding in report.findings:
+        for mark in at(finding.site):
+            mark.findings.append(finding)
+
+    rows = [_row(f"l{line}", line, text, marks[line], report, ids) for line, text in report.source.items()]
+    elsewhere = [place for place in marks if isinstance(place, DefinitionLine)]
+    elsewhere.sort(key=lambda place: (not marks[place].findings, not marks[place].transfers))
+    for places in group_by(elsewhere[:_MOST_DEFINITIONS], lambda place: (place.file, place.function)).values():
+        rows.append(f'<tr><th colspan="4">{escape(definition_text(places[0]))}</th></tr>')
+        rows += [_row(ids.definition(p), p.line, p.text, marks[p], report, ids) for p in sorted(places)]
+    if len(elsewhere) > _MOST_DEFINITIONS:
+        rows.append(f'<tr><th colspan="4">and {plural(len(elsewhere) - _MOST_DEFINITIONS, "other line")}</th></tr>')
+    return f'<div class="tfnb-source"><table>{"".join(rows)}</table></div>' if rows else ""
+
+
+def _badge(finding: PlacementFinding, number: int) -> str:
+    mark = {"error": "✖", "warning": "▲", "note": "●"}[finding.severity]
+    return f'<b class="tfnb-badge tfnb-is-{finding.severity}" title="{finding.severity}">{mark}{number}</b>'
+
+
+def _row(identifier: str, line: int, text: str, marks: _Marks, report: PlacementReport, ids: ElementIds) -> str:
+    tasks = [task for task in report.tasks if task in marks.ops]
+    ran = [f'<span title="{plural(marks.ops[task], "op")}">{task_label(task)}</span>' for task in tasks[:_MOST_MARKS]]
+    ran += [f"+{len(tasks) - _MOST_MARKS}"] if len(tasks) > _MOST_MARKS else []
+    badges = [_badge(finding, ids.number(finding)) for finding in marks.findings]
+    moved = f"⇄ {escape(bytes_text(marks.transfers))}" if marks.transfers else ""
+    is_marked = tasks or marks.transfers or marks.findings
+    attributes = f" {pickable(identifier, map(ids.lane, tasks))}" if is_marked else ""
+    return (
+        f"<tr{attributes}><td>{line}</td><td>{_PRE}{escape(text) or ' '}</pre></td>"
+        f"<td>{' '.join(ran)}</td><td>{' '.join([*badges, moved]).strip()}</td></tr>"
+    )

@@ -1,18 +1,13 @@
 """The table of ops. A long one is folded by name scope, with like ops of a scope and line in one row."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterable
 from html import escape
 
-from ..._placement.report import Certainty, Op, PlacementReport, Reason
-from ..._placement.text import site_text
-from ..._placement.wording import device_text
-from ..._util.text import plural
+from ..._placement.report import Certainty, Op, PlacementReport, Reason, device_text, location_text
+from ..._util import group_by, plural
 from ..markup import task_label
-from .links import Links, pickable
+from .ids import ElementIds, pickable
 
 _MOST_UNFOLDED = 60
 _MOST_SCOPES = 25
@@ -22,21 +17,22 @@ _RUNS = {Certainty.EXACT: "{:,}", Certainty.AT_MOST: "{:,} at most", Certainty.E
 _HEADINGS = ("Op", "Name", "Line", "Asked for", "Ran on", "Runs")
 
 
-def table_html(report: PlacementReport, links: Links) -> str:
+def table_html(report: PlacementReport, ids: ElementIds) -> str:
     if not report.ops:
         return ""
     numbers = itertools.count()
 
     def row(ops: list[Op]) -> str:
-        links.rows |= dict.fromkeys(ops, f"o{next(numbers)}")
-        return _row(ops, report.home, links)
+        ids.rows |= dict.fromkeys(ops, f"o{next(numbers)}")
+        return _row(ops, report.home, ids)
 
     if len(report.ops) <= _MOST_UNFOLDED:
         bodies = [f"<tbody>{''.join(row([op]) for op in report.ops)}</tbody>"]
     else:
         scopes, bodies = _scopes(report.ops), []
         for scope, ops in scopes.items():
-            alike = _alike(ops)
+            groups = group_by(ops, lambda op: (op.type, op.requested, op.device, op.site, op.certainty)).values()
+            alike = sorted(groups, key=lambda group: (not _is_misplaced(group[0]), -len(group)))
             shown = alike[: _MOST_ROWS // len(scopes)]
             rest = sum(map(len, alike[len(shown) :]))
             more = f'<tr><td colspan="6" class="tfnb-note">and {rest:,} more in report.ops</td></tr>' if rest else ""
@@ -55,7 +51,7 @@ def _is_misplaced(op: Op) -> bool:
 
 
 def _scopes(ops: list[Op]) -> dict[str, list[Op]]:
-    """Each op goes under its deepest scope of some size: the smallest size that makes a short list."""
+    """Groups ops by their deepest name scope of some size: the smallest size that makes a short list."""
     paths = [list(itertools.accumulate(op.name.split("/")[:-1], lambda outer, inner: f"{outer}/{inner}")) for op in ops]
     sizes = Counter(scope for path in paths for scope in path)
     least = max(_SMALLEST_SCOPE, len(ops) // 400)
@@ -67,13 +63,6 @@ def _scopes(ops: list[Op]) -> dict[str, list[Op]]:
         if len(scopes) <= _MOST_SCOPES:
             return scopes
         least *= 2
-
-
-def _alike(ops: Iterable[Op]) -> list[list[Op]]:
-    groups: dict[Hashable, list[Op]] = {}
-    for op in ops:
-        groups.setdefault((op.type, op.requested, op.device, op.site, op.certainty), []).append(op)
-    return sorted(groups.values(), key=lambda group: (not _is_misplaced(group[0]), -len(group)))
 
 
 def _tally(ops: list[Op]) -> str:
@@ -89,7 +78,7 @@ def _scope_row(scope: str, ops: list[Op]) -> str:
     )
 
 
-def _row(ops: list[Op], home: str, links: Links) -> str:
+def _row(ops: list[Op], home: str, ids: ElementIds) -> str:
     op = ops[0]
     name = escape(op.name) + (f' <span class="tfnb-note">and {len(ops) - 1:,} more</span>' if len(ops) > 1 else "")
     definition = op.site.definition
@@ -97,8 +86,8 @@ def _row(ops: list[Op], home: str, links: Links) -> str:
     why = f' <span class="{"tfnb-moved" if _is_misplaced(op) else "tfnb-note"}">{op.reason}</span>' if op.reason else ""
     runs = _RUNS[op.certainty].format(sum(op.count for op in ops))
     return (
-        f"<tr {pickable(links.rows[op], {links.lane(op.task), *links.to([op.site])})}>"
-        f'<td>{escape(op.type)}</td><td>{name}</td><td title="{escape(site_text(op.site))}">{line}</td>'
+        f"<tr {pickable(ids.rows[op], {ids.lane(op.task), *ids.related_to([op.site])})}>"
+        f'<td>{escape(op.type)}</td><td>{name}</td><td title="{escape(location_text(op.site))}">{line}</td>'
         f"<td>{escape(device_text(op.requested, home)) if op.requested else 'any'}</td>"
         f"<td>{task_label(op.task, device_text(op.device, home))}{why}</td><td>{runs}</td></tr>"
     )

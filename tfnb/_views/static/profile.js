@@ -1,7 +1,7 @@
 // Turns gestures on a timeline into windows of time. The kernel draws each window.
 
 const SHORTEST_DRAG = 4;
-const ANSWER_PATIENCE = 2000;
+const ANSWER_TIMEOUT = 2000;
 
 function child(parent, className) {
   return parent.appendChild(Object.assign(document.createElement("div"), { className }));
@@ -30,7 +30,7 @@ function render({ model, el }) {
     waiting = null;
     if (!unsent) return;
     unsent = false;
-    waiting = setTimeout(send, ANSWER_PATIENCE);
+    waiting = setTimeout(send, ANSWER_TIMEOUT);
     model.send({ start: wanted.start, end: wanted.end, width: chart().clientWidth || frame().width });
   };
   const ask = (start, end) => {

@@ -1,0 +1,112 @@
+"""The ``tfnb`` command: ``run``, and ``lessons``, which copies the course for the user to work in."""
+
+import dataclasses
+import importlib.metadata
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ._errors import Error, require_supported_platform
+from ._magics.run_line import RUN, run_arguments
+from ._spec.command import Command
+from ._util import did_you_mean
+from ._version import __version__
+
+_MISUSE = 2
+_EXIT_STATUS = "The exit status is that of the first task to fail, or 124 after a timeout."
+_RUN = dataclasses.replace(RUN, name="tfnb run", doc=RUN.doc.replace(RUN.name, "tfnb run") + _EXIT_STATUS)
+_LESSONS = Command(
+    "tfnb lessons",
+    "[FOLDER]",
+    "Copy the course's notebooks into FOLDER (tfnb-lessons unless told). No file is overwritten.",
+    at_most=1,
+)
+_CHECKOUT = Path(__file__).parents[1]
+_INSTALLED = ("share", "tfnb", "lessons")  # as in setup.cfg
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words in ([], ["help"]) or {"-h", "--help"} & set(words[:2]):
+        print("\n\n".join(command.help("Usage: ") for command in (_RUN, _LESSONS)))
+        return 0 if words else _MISUSE
+    if words == ["--version"]:
+        print(f"tfnb {__version__}")
+        return 0
+    try:
+        require_supported_platform()
+        commands = {_RUN.word: _run, _LESSONS.word: _copy_lessons}
+        if words[0] not in commands:
+            raise Error(f"There is no command {words[0]!r}.{did_you_mean(words[0], commands)}", "See: tfnb --help")
+        commands[words[0]](words[1:])
+    except Error as error:
+        print(f"tfnb: {error}", file=sys.stderr)
+        return getattr(error, "exit_status", _MISUSE)
+    except KeyboardInterrupt:
+        print("tfnb: Interrupted. Every task was stopped.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return 0
+
+
+def _run(words: list[str]) -> None:
+    from ._scripts.run import run_script, shown_with
+    from ._views.console import printed
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:  # not under nohup
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    with shown_with(printed):
+        run_script(**run_arguments(_RUN, words))
+
+
+def _copy_lessons(words: list[str]) -> None:
+    given = _LESSONS.parse(words).text or "tfnb-lessons"
+    folder, originals = Path(given).expanduser(), _originals()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for original in originals:
+            print(_copy_unless_there(original.read_bytes(), folder / original.name))
+    except OSError as error:
+        raise Error(
+            f"The lessons can't be copied to {folder}: {error.strerror}.",
+            "Name another folder, as in: tfnb lessons ~/tfnb-lessons",
+        ) from None
+    print(f"Open them with: jupyter lab {shlex.quote(str(folder))}")
+
+
+def _originals() -> list[Path]:
+    # The checkout comes first: an editable install's own copies are only as new as the install.
+    census = _CHECKOUT / "examples/census.py"
+    if census.is_file() and (notebooks := sorted(_CHECKOUT.glob("notebooks/*.ipynb"))):
+        return [*notebooks, census]
+    if beside := sorted(_CHECKOUT.joinpath(*_INSTALLED).glob("*.*")):  # after pip install --target
+        return beside
+    listed = [file for found in importlib.metadata.distributions(name="tfnb") for file in found.files or ()]
+    installed = {file.name: Path(str(file.locate())) for file in listed[::-1] if file.parts[-4:-1] == _INSTALLED}
+    if not installed or not all(path.is_file() for path in installed.values()):
+        raise Error("This installation of tfnb has no lessons.", "Install tfnb again, in a virtual environment.")
+    return [installed[name] for name in sorted(installed)]
+
+
+def _copy_unless_there(content: bytes, target: Path) -> str:
+    """Writes the file unless it exists. Returns what was done, in words."""
+    try:
+        file = target.open("xb")
+    except FileExistsError:
+        if target.is_file() and target.read_bytes() == content:
+            return f"Already there: {target}"
+        return f"Kept yours:    {target} (it differs; for a fresh copy, rename it and run this again)"
+    try:
+        with file:
+            file.write(content)
+    except BaseException:
+        target.unlink()  # else the next attempt would take half a file for the user's work
+        raise
+    return f"Copied:        {target}"

@@ -1,0 +1,196 @@
+"""The ipyparallel client that carries requests to the engines. Every private ipyparallel name of the kernel is here."""
+
+import functools
+import secrets
+import threading
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import ipyparallel
+import zmq
+
+from .._engine import requests
+from .._engine.protocol import COMMAND, Request
+from .._engine.serialize import Serialized
+from .._errors import Error
+from .._launch.backend import Backend
+from .._net import proxy, sockets
+from .._util import call_logged, log
+
+_CLIENT_CHANNELS = ("control", "mux", "task", "iopub", "notification", "broadcast")
+_ENGINE_CHANNELS = ("control", "mux", "task", "iopub", "hb_ping", "hb_pong")
+
+Message = dict[str, Any]
+
+
+class _Client(ipyparallel.Client):
+    """A client that can forget a request, and registers no magics."""
+
+    def activate(self, *_: Any, **__: Any) -> None:
+        """Does nothing: it would take over the user's %px magics."""
+
+    def _handle_apply_reply(self, message: Message) -> None:
+        # The base class prints a complaint about the answer to a forgotten request.
+        if message["parent_header"]["msg_id"] in self.outstanding:
+            super()._handle_apply_reply(message)
+
+    def forget(self, message_id: str) -> None:
+        self.outstanding.discard(message_id)
+        for table in (self._futures, self._output_futures, self.metadata, self.results):
+            table.pop(message_id, None)
+
+
+class EngineClient:
+    """The kernel's connection to the engines, and the controller's ports and key.
+
+    Those are chosen here, so engines need not wait for a connection file, and a new controller can replace a dead one.
+    """
+
+    def __init__(self, scratch: Path, backend: Backend) -> None:
+        self._scratch = scratch
+        self._ports: list[sockets.Port] = []
+        # ipyparallel lets in whoever knows the public key, so that is a secret too.
+        curve = None if backend.is_local else [key.decode() for key in zmq.curve_keypair()]
+        common: dict[str, Any] = {
+            "interface": f"tcp://{sockets.LOOPBACK}",
+            "location": sockets.LOOPBACK,
+            "registration": self._reserve(),
+            "key": secrets.token_hex(32),
+            "signature_scheme": "hmac-sha256",
+            "pack": "json",
+            "unpack": "json",
+            "ssh": "",
+            "curve_serverkey": curve and curve[0],
+        }
+        self.engine_info: dict[str, Any] = common | {name: self._reserve() for name in _ENGINE_CHANNELS}
+        self.engine_info["broadcast"] = [self._reserve()]
+        self._client_info = common | {name: self._reserve() for name in _CLIENT_CHANNELS}
+        self._client_info["task_scheme"] = "none"
+        self.controller_settings = {
+            "engine": self.engine_info,
+            "client": self._client_info,
+            "monitor_port": self._reserve(),
+            "profile_dir": str(scratch / "controller"),
+            "curve": curve,
+        }
+        self._proxy: proxy.Proxy | None = None
+        if backend.peers:
+            self.engine_info = self._through_proxy(backend)
+        self._lock = threading.RLock()
+        self._client: _Client | None = None
+        self._context: zmq.Context[Any] | None = None
+
+    def _reserve(self) -> int:
+        self._ports.append(sockets.Port())
+        return self._ports[-1].number
+
+    def _through_proxy(self, backend: Backend) -> dict[str, Any]:
+        """Opens the engines' side of the controller to their hosts, and returns their connection info for that."""
+        info, channels = self.engine_info, ("registration", *_ENGINE_CHANNELS)
+        inner = [*(info[name] for name in channels), *info["broadcast"]]
+        self._proxy, outer = proxy.open_proxy(backend.notebook_host, inner, backend.peers)
+        moved = {name: outer[info[name]] for name in channels} | {"broadcast": [outer[info["broadcast"][0]]]}
+        return info | moved | {"interface": f"tcp://{backend.notebook_host}", "location": backend.notebook_host}
+
+    def controller_listens(self) -> bool:
+        return sockets.is_listening(f"{sockets.LOOPBACK}:{self._client_info['mux']}")
+
+    def connect(self) -> None:
+        """Connects, unless it has before: ZeroMQ finds a new controller by itself."""
+        if self._client is None:
+            self._context = zmq.Context()
+            self._context.setsockopt(zmq.LINGER, 0)
+            self._client = _Client(self._client_info, context=self._context, ipython_dir=str(self._scratch), timeout=60)
+
+    def send(
+        self,
+        engine: str,
+        request: Request,
+        serialized: Serialized,
+        on_message: Callable[[Message], None],
+        on_done: Callable[[Any], None],
+    ) -> str:
+        """Sends a request, and returns its id. `on_done` follows the last `on_message`, on the client's thread."""
+
+        def follow(reply: Any) -> None:
+            reply.iopub_callbacks.append(functools.partial(call_logged, on_message))
+            reply.add_done_callback(
+                lambda _: reply.output.add_done_callback(lambda _: call_logged(on_done, reply.result()))
+            )
+
+        with self._lock:
+            if self._client is None:
+                raise Error("This cluster has stopped.", "Start a new one with: %tfcluster start 2 1")
+            # By the engine's own id, not through a view: that would wait for the hub to announce it.
+            future = self._client.send_apply_request(
+                self._client._mux_stream,
+                requests.serve,
+                args=(request, *serialized),
+                ident=engine.encode(),
+                message_future_hook=follow,
+            )
+            self._client.history.clear()
+            return future.msg_id
+
+    def command(self, engine: str, command: str, **arguments: Any) -> Future[Any]:
+        """Sends a command on the control channel. A busy task answers too; a dead one leaves the future pending."""
+        outcome: Future[Any] = Future()
+
+        def conclude(reply: Any) -> None:
+            message = reply.result()
+            if error := message["content"].get("error"):
+                log.info("The command %r failed on a task: %s", command, error)
+                outcome.set_exception(Error(f"A task could not carry out `{command}`: {error}"))
+            else:
+                outcome.set_result(message["content"]["value"])
+
+        with self._lock:
+            if self._client is not None:
+                content = {"command": command, "arguments": arguments}
+                sent = self._client._send(self._client._control_stream, COMMAND, content, ident=engine.encode())
+                sent.add_done_callback(conclude)
+        return outcome
+
+    def forget(self, message_id: str) -> None:
+        """Drops the records of a request that will never be answered."""
+        with self._lock:
+            if self._client is not None:
+                self._client._io_loop.add_callback(self._client.forget, message_id)
+
+    def greet(self, engines: Collection[str], keep_waiting: Callable[[set[str]], None]) -> None:
+        """Returns once every engine has answered. `keep_waiting` gets those that have, and may raise.
+
+        The controller drops what it can't yet route, so the greeting is repeated.
+        """
+        answered: set[str] = set()
+        sent: list[str] = []
+        pause, due = 0.02, 0.0
+        while len(answered) < len(engines):
+            keep_waiting(answered)
+            if time.monotonic() >= due:
+                sent += [self._send_greeting(engine, answered) for engine in set(engines) - answered]
+                due, pause = time.monotonic() + pause, min(pause * 1.2, 0.03 * len(engines), 0.5)
+            time.sleep(0.005)
+        for message_id in sent:
+            self.forget(message_id)
+
+    def _send_greeting(self, engine: str, answered: set[str]) -> str:
+        def try_control_channel(_: Any) -> None:
+            self.command(engine, "greet").add_done_callback(lambda _: answered.add(engine))
+
+        return self.send(engine, Request("greet"), (), lambda _: None, try_control_channel)
+
+    def close(self) -> None:
+        with self._lock:
+            client, self._client = self._client, None
+        if client is not None:  # a client with no engines is falsy
+            client.close(linger=0)
+        if self._context:
+            self._context.destroy(linger=0)
+        if self._proxy:
+            self._proxy.close()
+        for port in self._ports:
+            port.release()

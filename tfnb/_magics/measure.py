@@ -1,0 +1,80 @@
+"""``%%tfprofile`` and ``%tfbench``."""
+
+import argparse
+from typing import Any
+
+from .._bench.measure import DEFAULT_ROUNDS, DEFAULT_SIZES, bench
+from .._profile.record import DEFAULT_LIMIT, profile
+from .._spec.command import Completes, Option, is_python_name, seconds, whole_number
+from .._views.live import progress
+from .._views.profile import show_profile
+from .._views.rates import show_rates
+from .base import Invocation, magic
+
+
+def _python_name(text: str) -> str:
+    if not is_python_name(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a Python name")
+    return text
+
+
+_OUTPUT = Option("-o NAME", "keep the result under that name", "--output", type=_python_name)
+
+
+@magic(
+    "%%tfprofile [TASKS]",
+    _OUTPUT,
+    Option("--limit S", "the most seconds to record", type=seconds, default=DEFAULT_LIMIT),
+    completes=Completes.TASKS,
+)
+def tfprofile(call: Invocation) -> Any:
+    """Run this cell, and show one timeline of the notebook and the tasks: compute, transfers and waiting.
+
+    To profile a task cell, put this line above its %%tftask line. NAME.save("trace.json") exports a kept profile
+    for Perfetto.
+
+        %%tfprofile
+        for _ in range(50):
+            coordinator.schedule(step)
+        coordinator.join()
+    """
+    __tracebackhide__ = True
+    given, result = call.parse(), None
+    try:
+        with profile(given.text or None, limit=given.limit) as result:
+            return call.run_body()
+    finally:
+        if result and result.tasks:
+            call.keep(given.output, result)
+            show_profile(result)
+
+
+def _megabytes(text: str) -> list[float]:
+    try:
+        return [float(part.upper().removesuffix("MB")) for part in text.split(",") if part]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size in MB, such as 0.5 or 1,10,100") from None
+
+
+@magic(
+    "%tfbench [SOURCE [DESTINATION]]",
+    Option("--sizes MB,MB,...", "the vector's sizes", type=_megabytes, nargs="+"),
+    Option("--rounds N", "the fewest timings of each", type=whole_number, default=DEFAULT_ROUNDS),
+    _OUTPUT,
+    at_most=2,
+    completes=Completes.TASKS,
+)
+def tfbench(call: Invocation) -> None:
+    """Measure how fast a vector is added to a variable: on one task, and from one task to another.
+
+    By default the vector is on the first task, and the variable on the first ps, or else on the next task. The
+    rates are in MB/s, beside those of a bare socket between the same two tasks.
+
+        %tfbench worker:0 ps:0 --sizes 1,10,100
+    """
+    given = call.parse()
+    sizes = [size for word in given.sizes for size in word] if given.sizes else DEFAULT_SIZES
+    with progress(in_terminal=False):
+        rates = bench(*given.words, sizes=sizes, rounds=given.rounds)
+    call.keep(given.output, rates)
+    show_rates(rates)

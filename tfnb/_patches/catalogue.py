@@ -1,0 +1,191 @@
+"""Every patch, with its reason. docs/patches.md has the same in the same order, and says what each does."""
+
+from functools import partial
+
+from .registry import Patch
+
+_in_kernel_and_tasks = partial(Patch, "In the kernel and on tasks")
+_in_kernel = partial(Patch, "In the kernel")
+_on_tasks = partial(Patch, "On tasks")
+_in_scripts = partial(Patch, "In scripts")
+_while_tracing = partial(Patch, "While placement is traced")
+_in_controller = partial(Patch, "In the controller")
+
+FIRST_INITIALIZATION = _in_kernel_and_tasks(
+    ("Context.ensure_initialized",),
+    why="In the kernel, a later start makes `assign` on older variables silently do nothing, and with a limit, tasks "
+    "drop the variables of a sleeping laptop. On a task, TensorFlow allows collective ops to be enabled only before "
+    "the first op, and the service ends the process when a peer dies",
+    unsafe_to_undo="The runtime would start without its server",
+)
+SET_SERVER_DEF = _in_kernel_and_tasks(
+    ("Context.set_server_def",),
+    why="A second definition makes older remote variables segfault, and would break a task's own server. tfnb "
+    "changes the cluster only by updates that list the live tasks",
+    unsafe_to_undo="The next call could crash the process",
+)
+UPDATE_SERVER_DEF = _in_kernel_and_tasks(
+    ("Context.update_server_def",),
+    why="Its stale definition wipes the variables of a healthy ps, and would break a task's own server",
+    unsafe_to_undo="The next recovery would lose variables",
+)
+OP_ERRORS = _in_kernel_and_tasks(
+    (
+        "execute.quick_execute",
+        "execute.execute_with_cancellation",
+        "execute.execute",
+        "core._status_to_exception",
+        "pywrap_tfe.TFE_Py_RegisterExceptionClass()",
+    ),
+    why="The interrupt would surface as an unrelated `RuntimeError`, and the message does not say what became of "
+    "the task",
+)
+
+COORDINATOR_FAILURES = _in_kernel(
+    (
+        "Cluster.__init__",
+        "Cluster.schedule",
+        "Cluster.join",
+        "Cluster.done",
+        "WorkerPreemptionHandler.wait_on_failure",
+        "Closure.execute_on",
+    ),
+    why="It goes by the text of gRPC's errors, and waits for ever after a stop",
+    unsafe_to_undo="Its own recovery needs `update_server_def`, which stays ignored",
+)
+COORDINATOR_DESTRUCTOR = _in_kernel(
+    ("ClusterCoordinator.__del__",),
+    why="It waits for locks, maybe on the thread that sends the kernel's output",
+    unsafe_to_undo="Collecting a coordinator could hang the kernel",
+)
+COORDINATOR_LOG = _in_kernel(
+    ("tensorflow.get_logger().filters",),
+    why="The first come in whichever cell collects garbage, and the others once for each queued function",
+)
+VARIABLE_CREATION = _in_kernel(("BaseResourceVariable.__init__",), why="To name lost variables, and to list live ones")
+DELETIONS = _in_kernel(
+    ("EagerResourceDeleter.__del__", "AtomicFunction.__del__"),
+    why="It would block or fail in an unrelated line",
+    unsafe_to_undo="Collecting one that exists could hang the kernel",
+)
+MASTER_CALLS = _in_kernel(
+    ("BaseSession._do_call", "BaseSession.list_devices", "BaseSession.close"),
+    why="They retry for ever, even in `__del__`",
+    unsafe_to_undo="A session that outlives its master would hang the process",
+)
+MASTER_ADDRESS = _in_kernel(
+    ("BaseSession.__init__",),
+    why="Only an answer on its master's port frees a session, and a lost host gives none",
+    unsafe_to_undo="A new session would hang the kernel if its host were lost",
+)
+KERAS_CHOICE = _in_kernel(
+    (
+        "tensorflow.keras",
+        "v1.keras",
+        "tensorflow.losses",
+        "tensorflow.metrics",
+        "tensorflow.optimizers",
+        "tensorflow.initializers",
+        "tensorflow.__path__",
+        'sys.modules["tensorflow.keras"]',
+    ),
+    why="TensorFlow chooses only at import",
+    unsafe_to_undo="`tf.keras` would disagree with `TF_USE_LEGACY_KERAS` and with the tasks",
+)
+
+ALL_REDUCE_STRATEGY = _on_tasks(
+    ("CollectiveAllReduceExtended._initialize_multi_worker",),
+    why="So that it can be made again, and no collective pairs with a stale one",
+    unsafe_to_undo="A new strategy would try to start a second server",
+)
+SESSION_CONFIG = _on_tasks(
+    ("BaseSession.__init__",),
+    why="It would hide the other tasks",
+    unsafe_to_undo="The filter stays for as long as the task runs",
+)
+SHARED_VARIABLES = _on_tasks(
+    ("BaseSession._do_run", "SessionManager.wait_for_session"),
+    why="A wrong name waits for ever, and a wrong shape is silently misread",
+)
+
+PORTS = _in_scripts(
+    (
+        "pywrap_tf_session.TF_NewServer",
+        "_pywrap_profiler.start_server",
+        "DispatchServer.__init__",
+        "DispatchServer.start",
+        "WorkerServer.__init__",
+        "WorkerServer.start",
+        "pywrap_tfe.TFE_ContextSetServerDef",
+        "pywrap_tfe.TFE_ContextSetServerDefWithTimeoutAndRetries",
+        "pywrap_tfe.TFE_EnableCollectiveOps",
+    ),
+    why="A TensorFlow server runs any graph that reaches it. The bindings of those two hold the GIL while they wait "
+    "with the port open",
+    unsafe_to_undo="The next port would be open to other hosts",
+)
+ALL_REDUCE_BESIDE_PS = _in_scripts(("pywrap_tfe.TFE_EnableCollectiveOps",), why="It would wait for ever")
+SERVER_JOIN = _in_scripts(
+    ("Server.join",),
+    why="The run learns that the task will never end by itself",
+    unsafe_to_undo="The run would wait for such a task for ever",
+)
+V1_ALIAS = _in_scripts(
+    ('sys.modules["tensorflow"]', "v1.__path__", "v1.compiler", "v1.core", "v1.python"),
+    why="So that a TensorFlow 1 program runs unchanged",
+    unsafe_to_undo="The program's modules already hold the alias",
+)
+
+FAST_PATH = _while_tracing(
+    ("pywrap_tfe.TFE_Py_FastPathExecute",),
+    why="The fast path reads variables and uploads arrays unseen",
+)
+TRANSFERS = _while_tracing(
+    ("constant_op.convert_to_eager_tensor", "_EagerTensorBase._numpy", "_EagerTensorBase._copy_nograd"),
+    why="They are not ops, so op callbacks miss them",
+)
+FUNCTION_CALLS = _while_tracing(("AtomicFunction.call_flat",), why="To report the ops inside it")
+SESSION_RUNS = _while_tracing(("BaseSession._do_run",), why="A session reveals its placement only to a run that asks")
+SCHEDULED_FUNCTIONS = _while_tracing(("ClusterCoordinator.schedule",), why="To say that its functions are not shown")
+LAYER_CONSTRUCTORS = _while_tracing(
+    ("Trackable.__setattr__",),
+    why="Its weights land where it is built, which is often elsewhere",
+)
+
+TRACEBACKS = _in_kernel(
+    ("InteractiveShell.showtraceback",),
+    why="Those frames say nothing about the user's error",
+    library="IPython",
+)
+STDERR_FILTER = _in_kernel(
+    ("OutStream._flush_buffers",),
+    why="They come whenever Python collects garbage, in unrelated cells. The public hooks can drop a message only "
+    "with all others of the same flush",
+    library="ipykernel",
+)
+BUTTONS = _in_kernel(
+    ("Kernel.shell_stream.on_recv()",),
+    why="A widget's messages queue behind the running cell, which is just when Interrupt, Restart and Stack are needed",
+    unsafe_to_undo="The buttons that are on screen have no other handler",
+    library="ipykernel",
+)
+PROMPTS = _on_tasks(
+    ("builtins.input", "getpass.getpass", "pdb.set_trace", "sys.breakpointhook"),
+    why="A task has no terminal",
+    unsafe_to_undo="Nobody could answer a prompt",
+    library="Python",
+)
+SIGNAL_HOOKS = _on_tasks(
+    ("Kernel.pre_handler_hook", "Kernel.post_handler_hook"),
+    why="They swap the SIGINT handler around each request. tfnb's own handler interrupts only the user's code",
+    unsafe_to_undo="An interrupt could land in the engine's own code",
+    library="ipykernel",
+)
+ENGINE_REGISTRATION = _in_controller(
+    ('Hub.query_handlers["registration_request"]',),
+    why="The hub would wait for a first heartbeat, and tfnb's engines send none",
+    unsafe_to_undo="No task could start or restart",
+    library="ipyparallel",
+)
+
+PATCHES = tuple(value for value in globals().values() if isinstance(value, Patch))

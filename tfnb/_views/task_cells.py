@@ -1,0 +1,160 @@
+"""The views of code that was sent to tasks: ``%%tftask``, ``%tfwait`` and ``%tfcluster interrupt``."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from html import escape
+
+from .._cluster.cluster import Cluster, Task
+from .._cluster.failure_text import names, stuck_tasks
+from .._cluster.request import Display, Outcome, TaskRequest
+from .._cluster.results import AsyncResult
+from .._launch.tasks import TaskState
+from .curves import Picture
+from .live import show
+from .markup import Bundle, problem_html, standalone, state_label, task_label
+from .output import OutputView, quiet_lines, quiet_summary
+from .panes import Pane, grid, height_for, prefixed
+from .stacks import StackPanel, hint_html
+
+_LONGEST_VALUE = 20_000
+_QUICK = 0.05  # a cell that ends sooner than this needs no widget, and does not flicker
+
+
+@contextlib.contextmanager
+def following(result: AsyncResult) -> Iterator[None]:
+    """Shows a foreground cell's panes while the block waits for it."""
+    view = _CellView(result)
+    try:
+        with result._in_foreground():
+            if not (result._settled.wait(_QUICK) and result.done):
+                view.go_live()
+        yield
+    finally:
+        view.finish()
+        view.show_displays()
+
+
+@contextlib.contextmanager
+def following_all(results: Sequence[AsyncResult]) -> Iterator[None]:
+    """Shows background cells' panes while the block waits for them."""
+    views = {result: _CellView(result) for result in results}
+    try:
+        for view in views.values():
+            view.go_live()
+        yield
+    finally:
+        for result, view in views.items():
+            view.finish()
+            if result.done:
+                view.show_displays()
+
+
+def follow_in_background(result: AsyncResult) -> None:
+    """Shows a background cell's panes. They stay live after its magic has returned, and settle in place."""
+    fallback = f"Running in the background on {names(result._requests)}."
+    _CellView(result, in_background=True).go_live({"text/plain": fallback})
+
+
+@contextlib.contextmanager
+def reporting_interrupt(cluster: Cluster, tasks: Sequence[Task]) -> Iterator[None]:
+    """Prints what became of the code that the tasks were running when the block interrupted them."""
+    requests = cluster._executor.running_on([task._slot for task in tasks])
+    yield
+    lines = [f"Interrupted {names(requests)}.", *stuck_tasks(requests)]
+    print("\n".join(lines) if requests else "No such task is running code.")
+
+
+class _CellView(OutputView):
+    """The panes of a task cell."""
+
+    def __init__(self, result: AsyncResult, in_background: bool = False) -> None:
+        super().__init__(result._metrics)
+        self._result = result
+        self._requests = {request.slot: request for request in result._requests}
+        height = height_for(len(self._requests))
+        self.panes = {slot: Pane(slot, request.output_start, height) for slot, request in self._requests.items()}
+        self._in_background = in_background
+        self._stack_panel: StackPanel = StackPanel(result._stack_targets, self._repainter.request)
+
+    def _paint(self) -> int:
+        if self._in_background and self._result.done:
+            self.finish(in_place=True)
+            return 0
+        return super()._paint()
+
+    def _read(self) -> None:
+        for slot, request in self._requests.items():
+            self.panes[slot].read_to(request.output_end)
+
+    def _html(self, live: bool) -> str:
+        unattended = live or self._in_background  # else the cell's exception and its own outputs follow
+        panes: list[str] = []
+        silent: dict[str, str] = {}
+        for slot, request in self._requests.items():
+            footer = _value_html(request) + (_preview(request.displays) if unattended else "")
+            footer += self._hint(request) if live and not request.outcome else ""
+            if live or footer or not self.panes[slot].is_empty:
+                panes.append(self.panes[slot].html(state_label(_state(request)), footer))
+            else:
+                silent[slot.name] = _state(request)
+        problems = self._problems() if unattended else ""
+        return grid(panes) + quiet_summary(silent) + problem_html(problems)
+
+    def _hint(self, request: TaskRequest) -> str:
+        if self._result._stdin.is_waiting(request):
+            where = "Waits for you in the input box." if request.attended else "At a breakpoint. Enter it with %tfwait."
+            return hint_html(where)
+        return hint_html(self._stack_panel.hints.get(request.slot.name))
+
+    def _bundle(self) -> Bundle:
+        bundle = super()._bundle()
+        if self._in_background and self._result._metrics.version:
+            bundle["text/html"] += Picture(self._result._metrics).html()
+        return bundle
+
+    def _problems(self) -> str:
+        return "\n".join(self._result._report()).rstrip() if self._result._has_failed else ""
+
+    def _closing_lines(self) -> list[str]:
+        values = {slot.name: _value(r) for slot, r in self._requests.items() if r.value_text is not None}
+        lines = [line for name, value in values.items() for line in prefixed(name, f"Out: {value}".splitlines())]
+        if self._in_background:
+            lines += self._problems().splitlines()
+        if not lines and all(pane.is_empty for pane in self.panes.values()):
+            return quiet_lines({slot.name: _state(request) for slot, request in self._requests.items()})
+        return lines
+
+    def show_displays(self) -> None:
+        """Shows the tasks' rich output, each item as an output of the cell, which the front end draws as any other."""
+        for slot, request in self._requests.items():
+            if displays := request.displays:
+                show({"text/html": standalone(task_label(slot.name)), "text/plain": f"[{slot.name}]"})
+            for item in displays:
+                show(item.data, item.metadata)
+        if self._result._metrics.version:
+            Picture(self._result._metrics).show()
+
+
+def _state(request: TaskRequest) -> str:
+    if request.outcome:
+        return "dead" if request.outcome is Outcome.LOST and request.instance.exit_reason else request.outcome
+    return TaskState.PAUSED if request.instance.paused else "running"
+
+
+def _value(request: TaskRequest) -> str:
+    text = request.value_text or ""
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}… ({len(text):,} characters in all)"
+
+
+def _value_html(request: TaskRequest) -> str:
+    if request.value_text is None:
+        return ""
+    return f'<div class="tfnb-value"><span class="tfnb-note">Out:</span> <pre>{escape(_value(request))}</pre></div>'
+
+
+def _preview(displays: Sequence[Display]) -> str:
+    if not displays:
+        return ""
+    if picture := displays[-1].data.get("image/png"):
+        return f'<img alt="The latest figure" src="data:image/png;base64,{escape(picture)}">'
+    return '<div class="tfnb-note">Its rich output is shown once the notebook has waited for it.</div>'
