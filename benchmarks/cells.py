@@ -9,7 +9,7 @@ import statistics
 import time
 from functools import partial
 
-from tests.kernel import Kernel
+from tests.support.kernel import Kernel
 
 from .common import COMPARISON, compared, goal_text, in_turns, print_table, spread
 

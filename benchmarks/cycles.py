@@ -5,7 +5,7 @@ python -m benchmarks.cycles [--cycles N]
 
 import argparse
 
-from tests.kernel import Kernel
+from tests.support.kernel import Kernel
 
 from .common import print_table
 

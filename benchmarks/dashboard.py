@@ -6,7 +6,7 @@ python -m benchmarks.dashboard [--seconds S]
 import argparse
 import time
 
-from tests.kernel import Kernel
+from tests.support.kernel import Kernel
 
 from .common import print_table, spread
 

@@ -1,10 +1,10 @@
-"""A cluster on two SSH hosts, which are network namespaces: its start, and what a gate costs. It needs root."""
+"""A cluster on two SSH hosts, which are network namespaces: its start, and what the proxy costs. It needs root."""
 
 import os
 import time
 
-from tests.conftest import PRELUDE
-from tests.hosts import Network
+from tests.support.hosts import Network
+from tests.support.kernel import PRELUDE
 
 from .common import COMPARISON, compared, in_turns, print_table
 
@@ -31,7 +31,7 @@ def main() -> None:
         rows = [compared("Cold start of 2 workers on 2 SSH hosts", starts["ssh"], "local", starts["local"], "s")]
         for size in (0.01, 100):
             rates = in_turns(3, {source: lambda source=source, size=size: rate(source, size) for source in (0, 1)})
-            rows.append(compared(f"{size} MB through a gate", rates[1], "a packet filter", rates[0], "MB/s"))
+            rows.append(compared(f"{size} MB through the TCP proxy", rates[1], "a packet filter", rates[0], "MB/s"))
     print_table(COMPARISON, rows)
 
 

@@ -50,7 +50,7 @@ class Process:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._child.kill()  # tfnb's guardian ends a client's tasks
+        self._child.kill()  # tfnb's watchdog ends a client's tasks
         self._child.communicate()
         self._log.close()
 

@@ -7,7 +7,7 @@ import argparse
 import statistics
 import time
 
-from tests.kernel import Cell, Kernel
+from tests.support.kernel import Cell, Kernel
 
 from .common import print_table, spread
 

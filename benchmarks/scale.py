@@ -6,7 +6,7 @@ python -m benchmarks.scale [--tasks N] [--rounds N]
 import argparse
 import time
 
-from tests.kernel import Kernel
+from tests.support.kernel import Kernel
 
 from .common import COMPARISON, compared, print_table
 

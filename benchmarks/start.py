@@ -8,7 +8,7 @@ import statistics
 import time
 from collections import defaultdict
 
-from tests.kernel import Kernel
+from tests.support.kernel import Kernel
 
 from .common import COMPARISON, compared, goal_text, print_table
 

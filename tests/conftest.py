@@ -1,44 +1,50 @@
-import os
-import shutil
+import random
 import signal
 
 import pytest
 from hypothesis import settings
 
-from .kernel import Kernel
+from .support.kernel import Kernel
+from .support.terminal import Terminal
 
 settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell has its background jobs ignore SIGINT, and the programs that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-PRELUDE = """
-%load_ext tfnb
-import os, signal, time
-import numpy as np
-import tensorflow as tf
-import tfnb
-"""
+
+def pytest_addoption(parser):
+    parser.addoption("--shuffle", type=int, metavar="SEED", help="shuffle the modules, and the tests inside each")
 
 
-def unavailable(reason):
-    """Skips on a machine that lacks something; CI must lack nothing."""
-    if os.environ.get("CI") == "true":
-        pytest.fail(reason)
-    pytest.skip(reason)
+def pytest_report_header(config):
+    return [] if (seed := config.getoption("shuffle")) is None else [f"shuffled with --shuffle {seed}"]
 
 
-def require_program(*names):
-    return next(filter(None, map(shutil.which, names)), None) or unavailable(f"{names[0]} is not installed")
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """A module's tests stay together, so that its fixtures are set up once."""
+    if (seed := config.getoption("shuffle")) is None:
+        return
+
+    def rank(name):  # by name, so that any part of the tests keeps the order that it has in the whole
+        return random.Random(f"{seed} {name}").random()
+
+    items.sort(key=lambda item: (rank(item.nodeid.partition("::")[0]), rank(item.nodeid)))
 
 
 @pytest.fixture(scope="session")
-def shared_kernel():
+def session_kernel():
     # Port 9 is closed. gRPC would hang on this proxy, so every test also shows that tfnb bypasses it.
     proxy = "http://127.0.0.1:9"
     with Kernel(http_proxy=proxy, https_proxy=proxy) as kernel:
-        kernel.run(PRELUDE)
-        yield kernel
+        yield kernel.share()
+
+
+@pytest.fixture
+def shared_kernel(session_kernel):
+    """The one kernel that most tests use, without what earlier tests have left in it."""
+    return session_kernel.restore()
 
 
 @pytest.fixture
@@ -50,11 +56,7 @@ def no_cluster(shared_kernel):
 @pytest.fixture
 def nb(shared_kernel):
     """A notebook with two idle workers and a parameter server; the last test's cluster if that is intact."""
-    kernel = shared_kernel
-    if kernel.execute("%tfcluster start 2 1").error or set(kernel.states().values()) != {"idle"}:
-        kernel.run("%tfcluster start 2 1 --replace")
-    kernel.execute("%tfwait")
-    return kernel
+    return shared_kernel.use_cluster("2 1")
 
 
 @pytest.fixture
@@ -68,3 +70,13 @@ def new_kernel():
     yield start
     for kernel in kernels:
         kernel.close()
+
+
+@pytest.fixture
+def terminal(tmp_path):
+    terminal = Terminal(tmp_path)
+    yield terminal
+    for command in terminal.started:
+        with command:
+            if command.poll() is None:
+                command.kill()

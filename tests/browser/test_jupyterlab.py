@@ -1,0 +1,143 @@
+"""The views in real JupyterLab."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+CELLS = {
+    "start": "%load_ext tfnb\n%tfcluster start 2 1 --replace",
+    "live": """%%tftask
+import os, time
+print("<img src=x onerror='document.title=1'> \\x1b[31mfirst\\x1b[0m")
+for signal in ("one", "two"):
+    while not os.path.exists(signal): time.sleep(0.01)
+    print("after", signal)""",
+    "flood": "%%tftask\nfor i in range(1_000_000): print('line', i)",
+    "blocked": """import tensorflow as tf
+with tf.device("/job:ps"):
+    print("blocked")
+    tf.queue.FIFOQueue(1, tf.int32).dequeue()""",
+    "curves": """%%tftask
+import os, time
+for step in range(10**9):
+    task.log(step=step, loss=1 / (1 + step + 5 * task.index))
+    while step >= 30 and not os.path.exists("enough"): time.sleep(0.05)
+    if step == 60: break""",
+    "variable": "%%tfdevice ps\nimport tensorflow as tf\nweights = tf.Variable(tf.zeros(1000))",
+    "debug": "%%tftask worker:1\nanswer = 6 * 7\nbreakpoint()\nprint('onward')",
+    "complete": "%tfcluster resta",
+}
+
+
+@pytest.fixture
+def lab(module_lab):
+    module_lab.open_afresh("views.ipynb", list(CELLS.values()))
+    module_lab.run(0)
+    return module_lab
+
+
+def begin(lab, name):
+    return lab.begin(list(CELLS).index(name))
+
+
+def test_pane_changes_while_its_cell_runs_and_is_saved_without_widgets(lab):
+    cell = begin(lab, "live")
+    pane = cell.locator('.tfnb-pane[data-task="worker:1"]')
+    expect(pane).to_contain_text("<img src=x")
+    expect(pane.get_by_text("first")).to_have_css("color", "rgb(224, 70, 75)")
+    (lab.root / "one").touch()
+    expect(pane).to_contain_text("after one")
+    expect(cell.locator(".jp-InputPrompt")).to_have_text("[*]:")
+    (lab.root / "two").touch()
+    lab.finish(cell)
+    expect(pane).to_contain_text("after two")
+    expect(pane.locator("img")).to_have_count(0)
+
+    lab.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    saved = json.dumps(json.loads((lab.root / "views.ipynb").read_text())["cells"][1]["outputs"])
+    assert "[worker:1] after two" in saved and "widget-view" not in saved
+
+
+def test_flood_leaves_the_page_small(lab):
+    cell = lab.finish(begin(lab, "flood"))
+    expect(cell.locator('.tfnb-pane[data-task="worker:0"]')).to_contain_text("line 999999")
+    assert len(cell.inner_text()) < 20_000
+
+
+def test_interrupt_button_frees_a_blocked_op(lab):
+    cell = begin(lab, "blocked")
+    expect(cell.locator(".jp-OutputArea")).to_contain_text("blocked")
+    lab.command("notebook:interrupt-kernel")
+    expect(lab.finish(cell).locator(".jp-OutputArea")).to_contain_text("KeyboardInterrupt")
+
+
+def test_dashboard_shows_each_tasks_variables(lab):
+    lab.finish(begin(lab, "variable"))
+    expect(lab.cell(0).locator('tr[data-task="ps:0"]')).to_contain_text("1 variable, 4.0 kB")
+
+
+def test_dashboard_buttons(lab):
+    row = lab.cell(0).locator('tr[data-task="worker:0"]')
+    for button, state in [("pause", "paused"), ("resume", "idle"), ("kill", "dead"), ("restart", "idle")]:
+        row.get_by_role("button", name=button).click()
+        expect(row.locator(".tfnb-state")).to_have_text(state)
+
+
+def test_dashboard_buttons_work_while_a_cell_runs(lab):
+    cell = begin(lab, "live")
+    for worker in ("worker:0", "worker:1"):
+        lab.cell(0).get_by_role("button", name=f"interrupt {worker}").click()
+    expect(lab.finish(cell)).to_contain_text("Interrupted: worker:0-1")
+
+
+def test_curves_hints_and_stacks_show_while_the_cell_runs(lab):
+    cell = begin(lab, "curves")
+    for place in (cell, lab.cell(0)):
+        expect(place.get_by_alt_text("Curves of loss on worker:0-1")).to_be_visible()
+        place.get_by_role("button", name="Stack", exact=True).click()
+        expect(place.locator(".tfnb-stacks")).to_contain_text("while step >= 30")
+    expect(cell.locator('.tfnb-pane[data-task="worker:1"]')).to_contain_text("worker:1 is idle at line 5")
+    expect(lab.cell(0).get_by_role("img", name="CPU, the last")).to_have_count(3)
+    lab.cell(0).get_by_role("button", name="Hide").click()
+    expect(lab.cell(0).locator(".tfnb-stacks")).to_have_count(0)
+    (lab.root / "enough").touch()
+    expect(lab.finish(cell).locator(".jp-RenderedImage img")).to_be_visible()
+
+
+def test_tab_completes_a_subcommand(lab):
+    editor = lab.cell(list(CELLS).index("complete")).locator(".cm-content")
+    editor.click()
+    editor.press("End")
+    editor.press("Tab")
+    expect(lab.page.locator(".jp-Completer:visible")).to_contain_text("restart")
+    editor.press("Enter")
+    expect(editor).to_have_text("%tfcluster restart")
+
+
+def test_breakpoint_uses_the_input_box(lab):
+    cell = begin(lab, "debug")
+    for line, shown in (("p answer + 1", "43"), ("c", "onward")):
+        box = cell.locator(".jp-Stdin-input").last  # the answered one lingers for a moment
+        expect(box).to_have_value("")
+        box.fill(line)
+        box.press("Enter")
+        expect(cell.locator(".jp-OutputArea")).to_contain_text(shown)
+    lab.finish(cell)
+
+
+def test_views_take_the_dark_themes_text_colour(lab):
+    lab.use_theme("JupyterLab Dark")
+    expect(lab.cell(0).locator(".tfnb-task").first).to_have_css("color", "rgb(255, 255, 255)")
+
+
+def test_dashboard_survives_a_page_reload_and_says_when_the_kernel_has_restarted(lab):
+    lab.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    lab.page.reload()
+    lab.await_kernel()
+    row = lab.cell(0).locator('tr[data-task="worker:0"]')
+    expect(row.get_by_role("button", name="kill")).to_be_in_viewport(ratio=1)
+    row.get_by_role("button", name="kill").click()
+    expect(row.locator(".tfnb-state")).to_have_text("dead")
+    lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    expect(lab.cell(0).locator(".tfnb-gone")).to_be_visible()

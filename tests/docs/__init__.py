@@ -1,0 +1,1 @@
+"""Tests that run the manual's examples, the lessons and the benchmark command."""

@@ -1,0 +1,249 @@
+"""Random faults in a real kernel, with every value checked against a model of what must have survived.
+
+CHAOS_STEPS and CHAOS_SEED choose the length and the sequence.
+"""
+
+import os
+import random
+import signal
+from dataclasses import dataclass
+
+import pytest
+
+from ..support.kernel import PRELUDE, wait_for
+from ..support.processes import WATCHDOG, is_running
+
+STEPS = int(os.environ.get("CHAOS_STEPS", 80))
+SEED = int(os.environ.get("CHAOS_SEED", 1))
+SHAPES = [{"worker": 2, "ps": 1}, {"worker": 1, "ps": 2}, {"chief": 1, "worker": 1, "ps": 1}, {"worker": 2}]
+
+
+@dataclass(eq=False)
+class TaskInstance:
+    name: str
+    alive: bool = True
+    cells_run: int = 0
+
+
+@dataclass(eq=False)
+class Variable:
+    name: str
+    home: TaskInstance
+    value: int
+
+
+class Chaos:
+    """Each step_ method does one thing to the notebook, and the same to the model."""
+
+    def __init__(self, kernel, seed):
+        self.nb = kernel
+        self.random = random.Random(seed)
+        self.instances = {}
+        self.variables = []
+        self.sessions = []
+        self.local_value = 0
+        self.processes = set()
+        self.serial = 0
+        self.steps = {
+            self.step_replace: 3, self.step_stop: 2, self.step_kill: 4, self.step_crash: 4, self.step_restart: 9,
+            self.step_pause: 4, self.step_make_variable: 14, self.step_use_variable: 22, self.step_forget: 3,
+            self.step_task_cell: 6, self.step_interrupt_op: 4, self.step_interrupt_frozen: 2,
+            self.step_interrupt_cell: 2, self.step_death_during_op: 3, self.step_session: 4,
+            self.step_kill_helper: 2, self.step_double_fault: 2,
+        }  # fmt: skip
+        kernel.run(PRELUDE + "import gc; local = tf.Variable(0)")
+
+    def take_step(self):
+        if not self.instances and self.random.random() < 0.5:
+            step = self.step_replace
+        else:
+            step = self.random.choices(list(self.steps), list(self.steps.values()))[0]
+        print(step.__name__, flush=True)  # pytest shows the sequence when the test fails
+        step()
+        self.local_value += 1
+        assert self.nb.value("int(local.assign_add(1))") == self.local_value
+        if self.instances:
+            dead = {name for name, state in self.nb.states().items() if state == "dead"}
+            assert dead == {instance.name for instance in self.instances.values() if not instance.alive}
+        self.processes |= set(self.nb.process.children(recursive=True))
+
+    def living(self):
+        instances = [instance for instance in self.instances.values() if instance.alive]
+        return self.random.choice(instances) if instances else None
+
+    def await_state(self, instance, state):
+        self.nb.until(f"tfnb.current()[{instance.name!r}].state == {state!r}")
+
+    def end_all(self):
+        for instance in self.instances.values():
+            instance.alive = False
+        self.instances = {}
+
+    def step_replace(self):
+        shape = self.random.choice(SHAPES)
+        self.nb.run(f"%tfcluster start {' '.join(f'{job}={count}' for job, count in shape.items())} --replace")
+        self.end_all()
+        names = [f"{job}:{index}" for job, count in shape.items() for index in range(count)]
+        self.instances = {name: TaskInstance(name) for name in names}
+
+    def step_stop(self):
+        self.nb.run("%tfcluster stop")
+        self.end_all()
+        assert not self.nb.scratch_files()
+
+    def step_kill(self):
+        if instance := self.living():
+            self.nb.run(f"%tfcluster kill {instance.name}")
+            instance.alive = False
+
+    def step_crash(self):
+        if instance := self.living():
+            self.nb.task_process(instance.name).kill()
+            instance.alive = False
+            self.await_state(instance, "dead")
+
+    def step_double_fault(self):
+        """One task dies while the kernel updates the cluster for another."""
+        victim, other = self.living(), self.living()
+        if victim is not other:
+            process = self.nb.task_process(victim.name)
+            cell = self.nb.begin(f"%tfcluster restart {other.name}")
+            self.nb.wait(lambda: cell.widget_html or cell.done, "the restart to begin")
+            process.kill()
+            assert not self.nb.finish(cell).error, cell.text
+            victim.alive = other.alive = False
+            self.instances[other.name] = TaskInstance(other.name)
+            self.await_state(victim, "dead")
+
+    def step_restart(self):
+        if self.instances:
+            dead = [instance for instance in self.instances.values() if not instance.alive]
+            instance = self.random.choice(dead * 3 + list(self.instances.values()))
+            self.nb.run(f"%tfcluster restart {instance.name}")
+            instance.alive = False
+            self.instances[instance.name] = TaskInstance(instance.name)
+
+    def step_pause(self):
+        if instance := self.living():
+            self.nb.run(f"%tfcluster pause {instance.name} --for {self.random.choice([0.05, 0.3, 1])}")
+
+    def step_make_variable(self):
+        if instance := self.living():
+            self.serial += 1
+            variable = Variable(f"v{self.serial}", instance, self.random.randrange(1000))
+            self.nb.run(f"""
+                %%tfdevice {instance.name}
+                {variable.name} = tf.Variable({variable.value}.0)
+                bump_{variable.name} = tf.function(lambda: {variable.name}.assign_add(1))
+            """)
+            self.variables.append(variable)
+
+    def step_use_variable(self):
+        surviving = [variable for variable in self.variables if variable.home.alive]
+        if self.variables:
+            self.use(self.random.choice(self.variables + surviving * 4))
+
+    def use(self, variable):
+        name = variable.name
+        code, change = self.random.choice([(name, 0), (f"{name}.assign_add(1)", 1), (f"bump_{name}()", 1)])
+        caller = self.living() if self.random.random() < 0.5 else None
+        code = f"%%tfdevice {caller.name if caller else 'notebook'}\nrepr({name})\nresult = int({code})"
+        if variable.home.alive:
+            variable.value += change
+            self.nb.run(code)
+            assert self.nb.value("result") == variable.value
+        else:
+            assert f"`{name}` lived on {variable.home.name}" in self.nb.fail(code).traceback
+
+    def step_forget(self):
+        for variable in self.random.sample(self.variables, len(self.variables) // 2):
+            self.nb.run(f"del {variable.name}, bump_{variable.name}")
+            self.variables.remove(variable)
+        self.sessions.clear()
+        self.nb.run("sessions = {}; gc.collect()")
+
+    def step_task_cell(self):
+        if instance := self.living():
+            instance.cells_run += 1
+            cell = self.nb.run(f"%%tftask {instance.name}\ncount = globals().get('count', 0) + 1\ncount")
+            assert f"[{instance.name}] Out: {instance.cells_run}" in cell.text
+
+    def blocked_op(self, instance):
+        # Each pause is over first: an op that waits for one has not reached the queue yet.
+        self.nb.run("%tfcluster resume")
+        return self.nb.begin_blocked(f"with tfnb.device({instance.name!r}): tf.queue.FIFOQueue(1, tf.int32).dequeue()")
+
+    def interrupt(self, cell):
+        assert self.nb.interrupt(cell).error["ename"] == "KeyboardInterrupt", cell.text
+
+    def step_interrupt_op(self):
+        if instance := self.living():
+            self.interrupt(self.blocked_op(instance))
+
+    def step_interrupt_frozen(self):
+        if instance := self.living():
+            self.nb.run(f"%tfcluster pause {instance.name} --for 3600")
+            self.interrupt(self.nb.begin_blocked(f"with tfnb.device({instance.name!r}): (tf.ones(2) + 1).numpy()"))
+            self.nb.run("%tfcluster resume")
+
+    def step_interrupt_cell(self):
+        if instance := self.living():
+            cell = self.nb.begin(f"%%tftask {instance.name}\nimport time; print('asleep'); time.sleep(3600)")
+            self.nb.wait(lambda: any("asleep" in html for html in cell.widget_html), "the pane")
+            self.interrupt(cell)
+            self.await_state(instance, "idle")
+
+    def step_death_during_op(self):
+        blocked, victim = self.living(), self.living()
+        if blocked:
+            process = self.nb.task_process(victim.name)
+            cell = self.blocked_op(blocked)
+            process.send_signal(self.random.choice([signal.SIGKILL, signal.SIGTERM]))
+            victim.alive = False
+            if victim is blocked:
+                assert f"{victim.name} died" in self.nb.finish(cell).traceback
+            else:
+                self.nb.wait(lambda: f"{victim.name} died" in cell.stderr, "the notice")
+                self.interrupt(cell)
+            self.await_state(victim, "dead")
+
+    def step_session(self):
+        if self.sessions and self.random.random() < 0.6:
+            index = self.random.randrange(len(self.sessions))
+            cell = self.nb.execute(f"session, seven = sessions[{index}]\nassert session.run(seven) == 7")
+            assert bool(cell.error) != self.sessions[index].alive, cell.text
+        elif instance := self.living():
+            job, index = instance.name.split(":")
+            self.nb.run(f"""
+                with tf.Graph().as_default():
+                    alone = tf.compat.v1.ConfigProto(device_filters=["/job:{job}/task:{index}"])
+                    session = tf.compat.v1.Session(tfnb.current()[{instance.name!r}].target, config=alone)
+                    sessions = globals().get("sessions", {{}}) | {{{len(self.sessions)}: (session, tf.constant(7))}}
+                session.run(sessions[{len(self.sessions)}][1])
+            """)
+            self.sessions.append(instance)
+
+    def step_kill_helper(self):
+        if not self.instances:
+            return
+        if self.random.random() < 0.5:
+            (watchdog,) = self.nb.helper(WATCHDOG)
+            watchdog.kill()
+            wait_for(lambda: self.nb.helper(WATCHDOG) not in ([], [watchdog]), "a new watchdog")
+        else:
+            self.nb.controller().kill()
+            wait_for(lambda: "was replaced" in self.nb.run("pass").stderr, "a new controller")
+
+
+@pytest.mark.timeout(180 + 3 * STEPS)
+def test_chaos(new_kernel):
+    kernel = new_kernel()
+    chaos = Chaos(kernel, SEED)
+    for _ in range(STEPS):
+        chaos.take_step()
+    for variable in chaos.variables:
+        chaos.use(variable)
+    chaos.end_all()
+    kernel.process.kill()
+    wait_for(lambda: not any(map(is_running, chaos.processes)), "every process to end", 30)
+    wait_for(lambda: not kernel.scratch_files(), "the scratch files to go", 30)

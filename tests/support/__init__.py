@@ -1,0 +1,1 @@
+"""What the tests share. No module here imports a test module."""

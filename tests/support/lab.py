@@ -1,0 +1,127 @@
+"""Real JupyterLab in headless Chromium."""
+
+import contextlib
+import json
+import re
+import secrets
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+from playwright.sync_api import expect, sync_playwright
+
+from .kernel import TIMEOUT, user_environment, wait_for
+from .requirements import require_program
+
+QUIET_BROWSER = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+]
+SETTINGS = {
+    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
+}
+_THEME = "settings/@jupyterlab/apputils-extension/themes.jupyterlab-settings"
+
+expect.set_options(timeout=TIMEOUT * 500)
+
+
+class Lab:
+    def __init__(self, page, url, token, root):
+        self.page, self._url, self._token, self.root = page, url, token, root
+
+    def open(self, name, sources=None):
+        if sources:
+            cells = [nbformat.v4.new_code_cell(source) for source in sources]
+            kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+            nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), self.root / name)
+        self.page.goto(f"{self._url}/lab/tree/{name}?reset&token={self._token}")
+        self.await_kernel()
+
+    def open_afresh(self, name, sources):
+        """A new page, with the default theme and a notebook that has not run. A notebook keeps its kernel."""
+        self.page.goto("about:blank")  # so that the old page saves nothing later
+        (self.root.parent / _THEME).unlink(missing_ok=True)
+        for path in filter(Path.is_file, self.root.iterdir()):
+            path.unlink()
+        self.open(name, sources)
+
+    def await_kernel(self):
+        self.page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+        )
+
+    def command(self, name, **arguments):
+        """Begins one of JupyterLab's own commands, as its menus would."""
+        self.page.evaluate("([name, args]) => { jupyterapp.commands.execute(name, args) }", [name, arguments])
+
+    def cell(self, index):
+        return self.page.locator(".jp-Notebook:visible .jp-Cell").nth(index)
+
+    def begin(self, index):
+        self.page.evaluate("index => { jupyterapp.shell.currentWidget.content.activeCellIndex = index }", index)
+        self.command("notebook:run-cell")
+        return self.cell(index)
+
+    def finish(self, cell):
+        expect(cell.locator(".jp-InputPrompt")).to_contain_text(re.compile(r"\[\d+\]"))
+        return cell
+
+    def run(self, index):
+        return self.finish(self.begin(index))
+
+    def use_theme(self, theme):
+        self.command("apputils:change-theme", theme=theme)
+        expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", theme)
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+
+@contextlib.contextmanager
+def running_lab(home):
+    browser_path = require_program("chromium", "chromium-browser", "google-chrome")
+    root = home / "notebooks"
+    root.mkdir()
+    for plugin, values in SETTINGS.items():
+        path = home / f"settings/{plugin}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(values))
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    token = secrets.token_hex(16)
+    folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_WORKSPACES_DIR")
+    environment = user_environment(
+        home,
+        JUPYTER_TOKEN=token,
+        JUPYTERLAB_SETTINGS_DIR=str(home / "settings"),
+        **{name: str(home / name.lower()) for name in folders},
+    )
+    command = [
+        *(
+            sys.executable,
+            "-m",
+            "jupyterlab",
+            "--no-browser",
+            "--allow-root",
+            "--ip=127.0.0.1",
+            f"--port={port}",
+        ),
+        *("--expose-app-in-browser", "--LabApp.extension_manager=readonly", "--ServerApp.port_retries=0"),
+    ]
+    with (
+        (home / "lab.log").open("w") as log,
+        subprocess.Popen(command, cwd=root, env=environment, stdout=log, stderr=log) as server,
+    ):
+        try:
+            wait_for(lambda: "is running at" in (home / "lab.log").read_text(), "JupyterLab")
+            with sync_playwright() as playwright:
+                browser = playwright.chromium.launch(executable_path=browser_path, args=QUIET_BROWSER)
+                page = browser.new_page(viewport={"width": 1280, "height": 1000})
+                page.set_default_timeout(TIMEOUT * 1000)
+                yield Lab(page, f"http://127.0.0.1:{port}", token, root)
+        finally:
+            server.terminate()

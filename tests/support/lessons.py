@@ -1,0 +1,37 @@
+"""The lessons, and their parts."""
+
+import re
+
+import nbformat
+import pytest
+
+from .checkout import ROOT
+
+LESSONS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+IGNORE_OUTPUT = "nbval-ignore-output"
+every_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)
+
+
+def read(lesson):
+    return nbformat.read(lesson, as_version=4)
+
+
+def code_cells(cells):
+    return [cell for cell in cells if cell.cell_type == "code"]
+
+
+def exercises(notebook):
+    """For each folded solution, its blocks of code and its check, which is the code cell above it."""
+    return [
+        (re.findall(r"(?s)```python\n(.*?)```", cell.source), code_cells(notebook.cells[:position])[-1])
+        for position, cell in enumerate(notebook.cells)
+        if cell.cell_type == "markdown" and "<details>" in cell.source
+    ]
+
+
+def originals():
+    return {file.name: file.read_bytes() for file in [*ROOT.glob("notebooks/*.ipynb"), ROOT / "examples/census.py"]}
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}

@@ -1,0 +1,12 @@
+"""A check of the measuring magics, for clusters of every kind."""
+
+
+def check_measurements(nb, worker):
+    nb.run("%%tfdevice ps:0\nw = tf.Variable(tf.ones([100, 100]))")
+    nb.run(f"%%tfplacement -o report\nwith tfnb.device({worker!r}): y = w @ w")
+    assert ("ps:0", worker) in nb.value("[(move.source, move.destination) for move in report.transfers]")
+    assert "40" in nb.run("%tfvars").text
+    text = nb.run(f"%%tfprofile\nwith tfnb.device({worker!r}): (w @ w).numpy()").text
+    assert worker in text and "Left out" not in text
+    nb.run(f"rates = tfnb.bench({worker!r}, 'ps:0', sizes=[0.1], rounds=1)")
+    assert nb.value("bool(rates.rows[0].distributed > 0)")

@@ -1,0 +1,1 @@
+"""Tests of the private TensorFlow APIs that tfnb relies on."""
