@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from ..support.hosts import ADDRESSES, Network, answering
+from ..support.hosts import ADDRESSES, answering
 from ..support.isolation import assert_servers_are_isolated, leaks, probe_command
 from ..support.measurements import check_measurements
 
@@ -25,24 +25,12 @@ with tf.Graph().as_default(), tf.device("/job:worker/task:1"):
 
 
 @pytest.fixture(scope="module")
-def network():
-    with Network() as network:
-        network.ssh = network.start_sshd()
-        yield network
-
-
-@pytest.fixture(scope="module")
 def module_kernel(network):
     proxy = "http://127.0.0.1:9"
     with network.kernel(
         TFNB_SSH=network.ssh, TFNB_HOST_TIMEOUT=str(HOST_TIMEOUT), http_proxy=proxy, SECRET="x"
     ) as kernel:
         yield kernel.share()
-
-
-@pytest.fixture
-def kernel(module_kernel):
-    return module_kernel.restore()
 
 
 @pytest.fixture

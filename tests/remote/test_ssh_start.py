@@ -4,28 +4,16 @@ import sys
 
 import pytest
 
-from ..support.hosts import ADDRESSES, Network
+from ..support.hosts import ADDRESSES
 from ..support.kernel import wait_for
 
 START = "%tfcluster start 2 1 --hosts a,b"
 
 
 @pytest.fixture(scope="module")
-def network():
-    with Network() as network:
-        network.ssh = network.start_sshd()
-        yield network
-
-
-@pytest.fixture(scope="module")
 def module_kernel(network):
     with network.kernel(TFNB_SSH=network.ssh) as kernel:
         yield kernel.share()
-
-
-@pytest.fixture
-def kernel(module_kernel):
-    return module_kernel.restore()
 
 
 @pytest.fixture
