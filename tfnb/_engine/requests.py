@@ -14,7 +14,7 @@ from typing import Any
 from IPython import get_ipython
 
 from .._util import cells
-from . import control, debugger, serialize, this_task
+from . import control, debugger, received, serialize, this_task
 from .protocol import STARTED, Failure, Reply, Request
 
 Answer = tuple[Reply, serialize.Serialized]
@@ -22,8 +22,6 @@ Answer = tuple[Reply, serialize.Serialized]
 _MOST_NAMES = 500
 
 _followed = Request("greet")
-# What the notebook put in the namespace. A name that holds anything else is the task's own.
-_sent: dict[str, Any] = {}
 _last_error: BaseException | None = None
 
 
@@ -79,15 +77,13 @@ def _perform(shell: Any, request: Request, serialized: serialize.Serialized) -> 
         case "evaluate":
             return _answer_with(_execute(shell, request))
         case "call":
-            return _answer_with(_receive(namespace, serialized)())
+            return _answer_with(received.receive(namespace, serialized)())
         case "pull":
             if request.text not in namespace:
                 return Reply(failure=Failure("NameError", f"name {request.text!r} is not defined")), ()
             return _answer_with(namespace[request.text])
         case "push":
-            values = _receive(namespace, serialized)
-            namespace.update(values)
-            _sent.update(values)
+            received.receive_push(namespace, serialized)
         case "debug":
             assert _last_error  # the notebook knows which tasks have raised
             debugger.post_mortem(_last_error)
@@ -135,18 +131,6 @@ def _answer_with(value: Any) -> Answer:
             hint="Send plain data instead, such as numbers, arrays, lists or dicts.",
         )
         return Reply(failure=failure), ()
-
-
-def _receive(namespace: dict[str, Any], serialized: serialize.Serialized) -> Any:
-    """Unpickles a value. That also sets the globals that its functions use, unless the task has made its own."""
-    for name in [name for name, value in _sent.items() if namespace.get(name) is not value]:
-        del _sent[name]
-    own = {name: value for name, value in namespace.items() if name not in _sent}
-    try:
-        return serialize.unpack(serialized, namespace)
-    finally:
-        namespace.update(own)
-        _sent.update({name: value for name, value in namespace.items() if name not in own})
 
 
 def complete_names(owner: str, start: str) -> list[str]:
