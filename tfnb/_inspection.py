@@ -17,7 +17,7 @@ class Logs(Mapping[str, str]):
 
     def __init__(self, slots: Sequence[TaskSlot], with_notebook: bool) -> None:
         self._slots = slots
-        self._readers = {slot.name: slot.log.text for slot in slots}
+        self._readers = {slot.name: slot.output for slot in slots}
         self._readers |= {NOTEBOOK: logfilter.diverted_text} if with_notebook else {}
 
     def __getitem__(self, name: str) -> str:

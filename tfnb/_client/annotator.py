@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._launch.tasks import TaskInstance
+from .._launch.tasks import TaskInstance, pause_words
 from .._spec.names import JOB_PATTERN, task_of
 from .._tf import errors, resources
 from .._util import listing, threads
@@ -39,10 +39,16 @@ class ErrorAnnotator:
             threads.wait_until(lambda: any(instance.exit_reason for instance in involved), DEATH_NOTICE_DELAY)
         hint = hint_for(error.message, Scope.OP_ERROR)
         lost = [record for record in filter(None, map(self._variables.find, operands)) if record.is_lost]
-        text = self._lost_variables(lost) or (hint and _ended_tasks(involved)) or hint
+        text = self._lost_variables(lost) or (hint and _ended_tasks(involved)) or self._pause(error, involved) or hint
         if text:
             errors.append_to_message(error, _PREFIX + text)
             vars(error)[_LOST_TASKS] = {record.task for record in lost}
+
+    def _pause(self, error: Any, involved: list[TaskInstance]) -> str | None:
+        """After an interrupt, a call to a paused task can't connect, and fails where the first would have waited."""
+        paused = [i for i in involved or list(self._latest.values()) if i.paused and not i.exit_reason]
+        is_unanswered = isinstance(error, tf.errors.UnavailableError | tf.errors.DeadlineExceededError)
+        return pause_words(paused) if paused and is_unanswered else None
 
     def _tasks_involved(self, error: Any, operands: Sequence[Any]) -> list[TaskInstance]:
         devices = re.findall(rf"/job:{JOB_PATTERN}(?:/replica:0)?/task:\d+", error.message)

@@ -9,6 +9,7 @@ from typing import Any
 from .. import _launchers
 from .._client import keras_choice
 from .._client.client import client
+from .._engine import modules
 from .._errors import Error
 from .._launch import allocator
 from .._launch.local import LocalBackend
@@ -18,7 +19,7 @@ from .._remote.pool import HostPool
 from .._spec.names import split_name
 from .._spec.options import ClusterOptions
 from .._spec.shape import Shape
-from .._util import processes, threads
+from .._util import interrupts, processes, threads
 from .._util.logger import apply_log_setting
 from .._watchdog.client import watchdog
 from .cluster import Cluster
@@ -30,6 +31,7 @@ _latest: Cluster | None = None
 # The arguments that it was made from, for comparison, and the same as a magic's line.
 _latest_arguments: object = None
 _latest_line = ""
+_last_supervisor: Supervisor | None = None  # also of a start that failed, or was interrupted
 
 
 def latest_cluster() -> Cluster | None:
@@ -87,7 +89,9 @@ def start(
 
     def check(old: Cluster | None) -> None:
         if backend.is_local:  # other hosts are checked once they are reached
-            backend.require_memory(len(old.tasks) if old and old._group.backend.is_local else 0)
+            slots = list(old._group.slots.values()) if old and old._group.backend.is_local else []
+            running = [slot.name for slot in slots if not slot.instance.exit_reason]
+            backend.require_room(replaced=running, freed_disk=sum(slot.log.disk_use() for slot in slots))
             if options.gpus:
                 backend.gpu_variables(options.gpus, options.env)
 
@@ -125,10 +129,11 @@ def _attach(
     supervise: Callable[[], Supervisor],
 ) -> Cluster:
     """Makes a cluster this process's own. `check` may refuse it, while the old one still runs."""
-    global _latest, _latest_arguments, _latest_line
+    global _latest, _latest_arguments, _latest_line, _last_supervisor
+    modules.record_versions(use_bytecode=True)
     apply_log_setting()
     allocator.tune_notebook()
-    with _starting:
+    with interrupts.Deferred(), _starting:
         old = running_cluster()
         if old and not replace:
             if arguments == _latest_arguments:
@@ -138,22 +143,22 @@ def _attach(
                 "Add --replace (in Python, replace=True) to stop it first. Its variables will be lost.",
             )
         check(old)
-        if _latest:
-            _latest.stop()  # also waits for a stop that an interrupt left running
+        if _last_supervisor:
+            threads.uninterrupted("stop", _last_supervisor.stop)  # also waits for a stop that an interrupt left running
         client.prepare()
         watchdog.watch_interrupts()
-        supervisor = supervise()
+        supervisor = _last_supervisor = supervise()
         try:
             threads.uninterrupted("start", supervisor.start)
+            _latest, _latest_arguments, _latest_line = Cluster(supervisor), arguments, line
         except KeyboardInterrupt:
             threads.spawn("stop", supervisor.stop).join(10)
             raise
-        _latest, _latest_arguments, _latest_line = Cluster(supervisor), arguments, line
         client.use_own_executor()
         return _latest
 
 
 @processes.at_exit
 def _stop_latest() -> None:
-    if _latest:
-        _latest._supervisor.stop()
+    if _last_supervisor:
+        _last_supervisor.stop()

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from .._client.client import client
 from .._engine.protocol import Request
+from .._engine.serialize import Serialized
 from .._errors import Error
 from .._launch.tasks import TaskSlot, TaskState
 from .._spec import names
@@ -45,8 +46,11 @@ class Task:
 
     @property
     def output(self) -> str:
-        """All that the task has written so far. After a stop, its last megabyte."""
-        return self._slot.log.text()
+        """All that the task has written so far; past TFNB_OUTPUT_LIMIT, its start and its end.
+
+        After a stop, its last megabyte.
+        """
+        return self._slot.output()
 
     def __repr__(self) -> str:
         return f"<Task {self.name} {self.state}>"
@@ -115,13 +119,13 @@ class Cluster:
         By default, that is every task but parameter servers and evaluators. With `tf1`, the code runs in a fresh
         TF1 graph, and the name ``tf`` stands for ``tf.compat.v1``.
         """
-        return self._submit_code(code, on, timeout, tf1, in_background=False).finish()
+        return self._executor.run(self._workers(on), *_request_for(code, tf1, in_background=False), timeout)
 
     def submit(
         self, code: str | Callable[[], Any], on: Tasks = None, *, timeout: float | None = None, tf1: bool = False
     ) -> AsyncResult:
         """Like `run`, but returns at once."""
-        return self._submit_code(code, on, timeout, tf1, in_background=True)
+        return self._executor.submit(self._workers(on), *_request_for(code, tf1, in_background=True), timeout)
 
     def execute(
         self,
@@ -153,7 +157,7 @@ class Cluster:
         """Waits for all `outstanding` work, and raises its first error."""
         if timeout is not None:
             require_seconds("timeout", timeout)
-        results.join(self._executor.outstanding(), timeout)
+        results.join(self._executor.outstanding(), timeout, repeat_interrupts=False)
 
     def push(self, values: Mapping[str, Any], on: Tasks = None) -> None:
         """Copies values into the tasks' namespaces, with the notebook names that any functions use."""
@@ -168,12 +172,12 @@ class Cluster:
             for name, value in values.items():  # to name the one at fault
                 pack(value, f"`{name}`")
             raise
-        self._executor.submit(slots, Request("push"), serialized).finish()
+        self._executor.run(slots, Request("push"), serialized)
 
     def pull(self, name: str, on: Tasks = None) -> dict[str, Any]:
         """Copies a value from each task's namespace. Returns them by task name."""
         _require_identifier(name)
-        return self._executor.submit(self._workers(on), Request("pull", name)).finish()
+        return self._executor.run(self._workers(on), Request("pull", name))
 
     def metrics(self) -> dict[str, dict[str, Curve]]:
         """What ``task.log`` has recorded: ``steps, values = cluster.metrics()["loss"]["worker:0"]``."""
@@ -246,18 +250,6 @@ class Cluster:
     def _executor(self) -> Executor:
         return self._supervisor.executor or _raise_external()
 
-    def _submit_code(
-        self, code: str | Callable[[], Any], on: Tasks, timeout: float | None, tf1: bool, in_background: bool
-    ) -> AsyncResult:
-        slots = self._workers(on)
-        if isinstance(code, str):
-            request = Request("evaluate", code, tf1=tf1, in_background=in_background)
-            return self._executor.submit(slots, request, (), timeout)
-        if not callable(code):
-            raise Error(f"A {type(code).__name__} can't be run.", "Give source code, or a function with no arguments.")
-        request = Request("call", tf1=tf1, in_background=in_background)
-        return self._executor.submit(slots, request, pack(code, "The function"), timeout)
-
     def _own_slots(self, on: Tasks) -> list[TaskSlot]:
         """The slots of running tasks whose processes are tfnb's own."""
         if self._stopped:
@@ -268,6 +260,14 @@ class Cluster:
         if on is None and not self._shape.trainers:
             raise Error("This cluster has no workers.", f"Name the tasks, such as {self.tasks[0].name}.")
         return self._own_slots(self._shape.trainers if on is None else on)
+
+
+def _request_for(code: str | Callable[[], Any], tf1: bool, in_background: bool) -> tuple[Request, Serialized]:
+    if isinstance(code, str):
+        return Request("evaluate", code, tf1=tf1, in_background=in_background), ()
+    if not callable(code):
+        raise Error(f"A {type(code).__name__} can't be run.", "Give source code, or a function with no arguments.")
+    return Request("call", tf1=tf1, in_background=in_background), pack(code, "The function")
 
 
 def _raise_external() -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._engine.protocol import TaskConfig
 from .._errors import Error
+from .._launch import capacity
 from .._launch.backend import Process, Program
 from .._launch.group import START_TIMEOUT, ProcessGroup
 from .._launch.local import LocalBackend
@@ -42,6 +43,7 @@ class Engines:
         inherited = group.environment if group.backend.is_local else self._controller_backend.environment({})
         self._controller_environment = inherited | {"TMPDIR": tempfile.gettempdir()}
         self._controller_log = group.scratch / "controller.log"
+        self._controller_log.touch(0o600)
         self._controller: Process | None = None
         self.client = EngineClient(group.scratch, group.backend)
 
@@ -134,6 +136,7 @@ class Engines:
                 log=str(self._controller_log),
                 scratch=str(scratch),
                 tune_allocator=True,  # it copies each pushed or pulled value several times
+                file_limit=capacity.files_for(len(self._group.slots)),
             )
             self._controller = self._controller_backend.start(program, self._on_controller_change)
 

@@ -6,18 +6,19 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._engine import serialize
+from .._engine import modules, serialize
 from .._engine.protocol import Request
 from .._errors import Error, TaskError
 from .._launch.group import ProcessGroup
 from .._launch.tasks import TaskInstance, TaskSlot
 from .._spec.names import abbreviate
 from .._spec.options import require_seconds
-from .._util import log
-from .._util.namespace import user_namespace
-from .._util.processes import working_directory
+from .._util import events, interrupts, log
+from .._util.namespace import running_shell, user_namespace
+from . import failure_text
 from .ipp import EngineClient
-from .request import TaskRequest
+from .request import Outcome, TaskRequest
+from .reruns import Origin
 from .results import AsyncResult
 from .router import Router
 
@@ -54,18 +55,44 @@ class Executor:
         request = dataclasses.replace(
             request,
             label=f"{request.label or 'Task code'} #{next(_serials)}",
-            cwd=working_directory(),
             search_path=self._group.backend.search_path(),
+            modules=modules.NotebookModules(modules.copies(), modules.Autoreload.of(running_shell())),
         )
         self._await_recovery()
-        with self._lock:
+        with interrupts.Deferred(), self._lock:
             _require_free(slots)
             log.debug("Sending %s (%s) to %s", request.label, request.action, [slot.name for slot in slots])
-            result = AsyncResult(slots, self.router, timeout, capture)
+            result = AsyncResult(slots, self.router, Origin.of(request), timeout, capture)
+            self._drop_earlier_runs(result._origin, slots)
             # Results that came back for Python code are that code's to hold on to.
             self._outstanding = [*(old for old in self.outstanding() if old._capture or not old.done), result]
             result._begin(self.router.collectives.with_round(request, slots), serialized)
         return result
+
+    def run(
+        self,
+        slots: Sequence[TaskSlot],
+        request: Request,
+        serialized: serialize.Serialized = (),
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
+        """Submits the request and waits for it, with no moment between in which an interrupt would leave it running."""
+        with interrupts.Deferred():
+            return self.submit(slots, request, serialized, timeout).finish()
+
+    def _drop_earlier_runs(self, origin: Origin, slots: Sequence[TaskSlot]) -> None:
+        """Keeps ``%tfwait`` from raising the error of a cell that has been run again."""
+        for old in (old for old in self.outstanding() if old._capture and old.done and old._has_failed):
+            failed = [request for request in old._requests if request.outcome is not Outcome.DONE]
+            if origin.is_rerun_of(old._origin):
+                old._joined = True
+            elif origin.may_be_rerun_of(old._origin) and all(request.slot in slots for request in failed):
+                old._joined = True
+                if not (old._failure_reported or old._abandoned):
+                    events.notify(
+                        f"This cell takes the place of {old._origin.request.label.rpartition(' #')[0]}, which did not "
+                        f"succeed on {failure_text.names(failed)}. %tfwait will not raise that error."
+                    )
 
     def debug(self, slot: TaskSlot | None) -> None:
         self._await_recovery()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from .._engine.protocol import Failure
+from .._launch.tasks import stopping_words
 from .._spec.names import abbreviate
 from .._util import group_by
 from .._util.namespace import user_namespace
@@ -29,19 +30,19 @@ def describe(ended: Sequence[TaskRequest], requests: Sequence[TaskRequest]) -> l
         lines.append(f"Freed from waiting for it in a collective: {names(freed)}")
     if interrupted := [request for request in requests if request.outcome is Outcome.INTERRUPTED]:
         lines.append(f"Interrupted: {names(interrupted)}")
-    if running := [request for request in requests if not request.outcome and not request.is_stuck]:
+    if running := [request for request in requests if not request.outcome and not request.is_stopping]:
         lines.append(f"Still running: {names(running)}. %tfwait waits, and %tfcluster interrupt stops the work.")
-    return lines + stuck_tasks(requests)
+    return lines + stopping_tasks(requests)
 
 
-def stuck_tasks(requests: Iterable[TaskRequest]) -> list[str]:
-    stuck = [request for request in requests if request.is_stuck]
-    if len(stuck) > 1:
-        return [
-            f"{names(stuck)} are still busy after an interrupt: paused, or in native code such as Session.run. "
-            f"Free them, at the cost of their variables, with: %tfcluster restart {names(stuck)}"
-        ]
-    return [str(error) for request in stuck if (error := request.slot.unavailable())]
+def stopping_tasks(requests: Iterable[TaskRequest]) -> list[str]:
+    """A line for each reason why tasks have not stopped after an interrupt."""
+    stopping = [request for request in requests if request.is_stopping]
+    lines = []
+    for group in group_by(stopping, lambda request: stopping_words(request.instance, "")).values():
+        cause, fix = stopping_words(group[0].instance, names(group))
+        lines.append(f"{'Each of ' if group[1:] else ''}{names(group)} {cause}. {fix}")
+    return lines
 
 
 def _lost_a_peer(request: TaskRequest) -> bool:

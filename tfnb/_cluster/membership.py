@@ -1,14 +1,16 @@
 """Keeps the kernel attached to exactly the live tasks, and lets tasks pause without blocking that."""
 
+import contextlib
 import math
 import signal
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from .._client.client import client
 from .._launch.tasks import TaskInstance, TaskSlot
 from .._util import threads
+from .pauses import PauseReporter
 
 _SIGNAL_TIMEOUT = 2
 
@@ -21,6 +23,7 @@ class Membership:
         self._lock = threading.RLock()
         self._pause_lock = threading.RLock()  # never held for long, so the back end's thread may take it
         self._resumed_for_update: set[TaskInstance] | None = None  # while an update is under way
+        self._reporter = PauseReporter(slots)
 
     def live(self) -> list[TaskInstance]:
         return [instance for slot in self._slots if (instance := slot.instance).serving and not instance.exit_reason]
@@ -30,13 +33,19 @@ class Membership:
 
         That calls every task, so paused ones run for its few milliseconds. Detaching them would lose their variables.
         """
+        with self.all_running():
+            client.attach(self.live)
+
+    @contextlib.contextmanager
+    def all_running(self) -> Iterator[None]:
+        """Lets paused tasks run during the block, which must be short."""
         with self._lock:
             resumed: set[TaskInstance] = set()
             with self._pause_lock:
                 self._resumed_for_update = resumed
             try:
                 self.note_pauses()
-                client.attach(self.live)
+                yield
             finally:
                 with self._pause_lock:
                     self._resumed_for_update = None
@@ -58,6 +67,7 @@ class Membership:
                         instance.resume_at = math.inf
                         instance.process.resume_later(None)
                     slot.announce()
+        self._reporter.start()
 
     def pause(self, instances: Collection[TaskInstance], seconds: float) -> None:
         with self._lock:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from .._engine import protocol
+from .._engine.modules import Copy
 from .._engine.protocol import Failure
 from .._engine.serialize import Serialized
 from .._errors import Error
@@ -40,6 +41,15 @@ class Display:
 
 
 @dataclass(frozen=True)
+class Displayed(events.Event):
+    """Rich output that no task cell's view will show: that of a Python call, or an update of an earlier cell's."""
+
+    task: str
+    display: Display
+    is_update: bool
+
+
+@dataclass(frozen=True)
 class Question:
     """What running code has asked of the notebook, and waits for."""
 
@@ -64,6 +74,8 @@ class RequestListener(Protocol):
     running: dict[TaskInstance, TaskRequest]
 
     def asked(self, question: Question) -> None: ...
+
+    def checked_modules(self, request: TaskRequest) -> None: ...
 
     def interrupting(self, request: TaskRequest) -> None: ...
 
@@ -93,6 +105,9 @@ class TaskRequest:
         self.value_text: str | None = None
         self.result: Serialized = ()
         self.displays: list[Display] = []
+        self.has_checked_modules = False
+        self.differing_modules: dict[str, Copy] = {}
+        self.reported_modules: set[str] = set()
         self.output_start = slot.log.size()
         self.output_end: int | None = None
         self._listener = listener
@@ -111,7 +126,7 @@ class TaskRequest:
         with self._lock:
             self.runs_code, self.in_background = request.runs_code, request.in_background
             instance.sources = {request.filename: [*filter(None, [request.first_line]), *request.text.splitlines()]}
-            instance.interrupted_at, instance.busy = None, True
+            instance.interrupted_at, instance.is_blocked, instance.busy = None, False, True
             self._listener.running[instance] = self
             if capture:
                 self._captures_output, self.slot.claimed_until = True, None
@@ -130,8 +145,12 @@ class TaskRequest:
         self._listener.engines.command(self.instance.engine_id, name, **arguments)
 
     @property
-    def is_stuck(self) -> bool:
-        return not self.outcome and self.instance.is_stuck
+    def is_stopping(self) -> bool:
+        return not self.outcome and self.instance.is_stopping
+
+    @property
+    def is_sent(self) -> bool:
+        return self._message_id is not None
 
     @property
     def went_wrong(self) -> bool:
@@ -165,6 +184,7 @@ class TaskRequest:
                 result = [protocol.Reply(Failure(type(result).__name__, str(result)))]
             reply, *self.result = result
             self.failure, self.value_text = reply.failure, reply.value_text
+            self.differing_modules = reply.differing_modules
             aborted = self._listener.is_collective_abort(self)
             if not self.failure:
                 self._end(Outcome.DONE)
@@ -193,6 +213,11 @@ class TaskRequest:
                 self._started = True
                 if self._interrupted_at:
                     self.interrupt()
+        elif kind == protocol.MODULES:
+            self.differing_modules = {name: Copy(**copy) for name, copy in content.items()}
+            self.has_checked_modules = True
+            self._listener.checked_modules(self)
+            return
         elif kind == protocol.QUESTION:
             self._listener.asked(Question(self, **content))
             return
@@ -205,9 +230,12 @@ class TaskRequest:
         elif kind == "clear_output":
             self._clear_before_next_display = content["wait"]
             self.displays = self.displays if content["wait"] else []
-        elif kind in ("display_data", "update_display_data"):
+        elif kind in ("display_data", "execute_result", "update_display_data"):
             new = Display(content["data"], content["metadata"], content.get("transient", {}).get("display_id"))
-            if kind == "update_display_data":
+            is_update = kind == "update_display_data"
+            if is_update or not self._captures_output:
+                events.publish(Displayed(self.slot.name, new, is_update))
+            if is_update:
                 self.displays = [new if old.display_id == new.display_id else old for old in self.displays]
             else:
                 self.displays = [new] if self._clear_before_next_display else [*self.displays, new]

@@ -9,12 +9,15 @@ from typing import Any
 from .._engine import serialize
 from .._engine.protocol import Request
 from .._errors import Error, TaskError
-from .._launch.tasks import INTERRUPT_TIMEOUT, TaskSlot
-from .._stacks.analyze import StackTarget
-from .._util import events, threads
+from .._launch.tasks import INTERRUPT_TIMEOUT, TaskSlot, pause_words
+from .._spec.names import abbreviate
+from .._stacks.analyze import StackTarget, blocked
+from .._util import events, interrupts, threads
 from . import failure_text
 from .metrics import MetricStore
+from .pauses import paused_among
 from .request import Outcome, TaskRequest
+from .reruns import Origin
 from .router import Router
 
 # After one task fails, the others get this long to finish, or to fail in the same way.
@@ -27,9 +30,13 @@ class AsyncResult:
 
     __module__ = "tfnb"
 
-    def __init__(self, slots: Sequence[TaskSlot], router: Router, timeout: float | None, capture: bool) -> None:
+    def __init__(
+        self, slots: Sequence[TaskSlot], router: Router, origin: Origin, timeout: float | None, capture: bool
+    ) -> None:
+        self._origin = origin
         self._capture = capture  # its own panes show what the tasks print
         self._joined = False  # a wait has seen its end
+        self._abandoned = False  # the user has interrupted it in the foreground
         self._failure_reported = False
         self._metrics = MetricStore()
         self._requests = [TaskRequest(slot, router, self._metrics, self._request_ended) for slot in slots]
@@ -37,6 +44,8 @@ class AsyncResult:
             request.peers = self._requests
         self._stdin = router.stdin
         self._workers = router.collectives.workers
+        self._slots = router.slots
+        self._paused_at_timeout = ""
         self._ended: list[TaskRequest] = []  # in the order that they ended: the cause comes before its effects
         self._timeout = timeout
         self._timed_out: list[TaskRequest] = []
@@ -51,7 +60,10 @@ class AsyncResult:
             for part in self._requests:
                 part.send(request, serialized, self._capture)
         except BaseException:
-            interrupt(self._requests)
+            self._abandoned = True
+            for part in self._requests:
+                part.interrupt() if part.is_sent else part.lose("never got the request")
+            self._joined = self.done
             raise
 
     @property
@@ -62,6 +74,11 @@ class AsyncResult:
     @property
     def _has_failed(self) -> bool:
         return bool(self._timed_out) or any(request.outcome is not Outcome.DONE for request in self._ended)
+
+    @property
+    def _was_only_interrupted(self) -> bool:
+        """Whether all that went wrong is an interrupt that the user has already seen."""
+        return self._abandoned and not any(r.outcome is Outcome.FAILED or (r.loss and r.is_sent) for r in self._ended)
 
     def _is_settled(self) -> bool:
         """Whether a wait is over. One that follows a reported failure lasts until the rest have ended."""
@@ -78,7 +95,7 @@ class AsyncResult:
 
     def finish(self) -> dict[str, Any]:
         """Like `wait`, but as a foreground cell waits: an error or an interrupt stops the code on every task."""
-        with self._in_foreground():
+        with interrupts.Deferred(), self._in_foreground():
             while not self._settled.wait(0.02):
                 self._stdin.serve(self._requests)
             if self._has_failed and not self._timed_out:
@@ -95,9 +112,10 @@ class AsyncResult:
             with _attending([self]):
                 yield
         except KeyboardInterrupt:
+            self._abandoned = True
             interrupt(self._requests)
             self._joined = self.done
-            for line in failure_text.stuck_tasks(self._requests):
+            for line in failure_text.stopping_tasks(self._requests):
                 events.notify(line)
             raise
 
@@ -105,6 +123,7 @@ class AsyncResult:
         """What went wrong, as lines. Those that give a fix are `failure_text.Fix`."""
         overdue = self._timed_out
         headline = [f"{failure_text.names(overdue)} ran past the timeout of {self._timeout:g} s."] if overdue else []
+        headline += filter(None, [self._paused_at_timeout])
         return [*headline, *failure_text.describe(self._ended, self._requests)]
 
     def _stack_targets(self) -> list[StackTarget]:
@@ -135,6 +154,8 @@ class AsyncResult:
             self._settled.set()
 
     def _time_out(self) -> None:
+        if paused := paused_among(self._slots):
+            self._paused_at_timeout = f"Paused at that moment: {abbreviate(instance.name for instance in paused)}"
         self._timed_out = [request for request in self._requests if not request.outcome]
         interrupt(self._requests)
         self._settled.set()
@@ -152,24 +173,28 @@ def _attending(results: Sequence[AsyncResult]) -> Iterator[None]:
             request.attended = False
 
 
-def join(results: Sequence[AsyncResult], timeout: float | None) -> None:
+def join(results: Sequence[AsyncResult], timeout: float | None, *, repeat_interrupts: bool = True) -> None:
     """Waits until every result has ended, or one has failed."""
+
+    def has_failed(result: AsyncResult) -> bool:
+        return result._has_failed and (repeat_interrupts or not result._was_only_interrupted)
 
     def is_over() -> bool:
         for result in results:
             result._stdin.serve(result._requests)
         settled = [result for result in results if result._is_settled()]
-        return len(settled) == len(results) or any(result._has_failed for result in settled)
+        return len(settled) == len(results) or any(map(has_failed, settled))
 
     with _attending(results):
         in_time = threads.wait_until(is_over, math.inf if timeout is None else timeout)
     if not in_time:
         running = failure_text.names(r for result in results for r in result._requests if not r.outcome)
+        paused = paused_among(results[0]._slots)
         raise Error(
             f"The wait timed out after {timeout:g} s, with {running} still running.",
-            f"Wait again, or stop the work with: %tfcluster interrupt {running}",
+            pause_words(paused) if paused else f"Wait again, or stop the work with: %tfcluster interrupt {running}",
         )
-    failed = [result for result in results if result._has_failed and result._is_settled()]
+    failed = [result for result in results if has_failed(result) and result._is_settled()]
     for result in results:
         result._joined = result.done
         result._failure_reported |= result in failed
@@ -181,10 +206,12 @@ def join(results: Sequence[AsyncResult], timeout: float | None) -> None:
 
 
 def interrupt(requests: Sequence[TaskRequest]) -> None:
-    """Interrupts the requests. Returns when all have ended, or the rest count as stuck."""
+    """Interrupts the requests. Returns when all have ended, or it is known why the rest have not."""
     for request in requests:
         request.interrupt()
     threads.wait_until(lambda: all(request.outcome for request in requests), INTERRUPT_TIMEOUT)
-    for request in requests:
-        if not request.outcome:
-            request.slot.announce()
+    running = [request for request in requests if not request.outcome]
+    names = threads.uninterrupted("stacks", blocked, [r.slot.stack_target() for r in running]) if running else []
+    for request in running:
+        request.instance.is_blocked = not request.outcome and request.slot.name in names
+        request.slot.announce()

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._errors import Error
 from .._launch.tasks import TaskInstance, TaskSlot
+from . import stale_modules
 from .collectives import CollectiveCoordinator
 from .ipp import EngineClient
 from .metrics import MetricStore
@@ -17,6 +18,7 @@ class Router:
     """The listener to all requests of one cluster."""
 
     def __init__(self, slots: Mapping[str, TaskSlot], engines: EngineClient) -> None:
+        self.slots = slots.values()
         self.engines = engines
         self.running: dict[TaskInstance, TaskRequest] = {}
         self.raised: list[TaskInstance] = []  # those with an error to debug; the latest cell's first to fail is last
@@ -41,6 +43,10 @@ class Router:
             except Error as error:
                 question.refuse(error)
 
+    def checked_modules(self, request: TaskRequest) -> None:
+        if all(peer.has_checked_modules or peer.outcome for peer in request.peers):
+            stale_modules.report(request.peers)
+
     def interrupting(self, request: TaskRequest) -> None:
         # SIGINT alone does not free a task from a collective.
         self.collectives.abort(request.slot, "was interrupted")
@@ -58,3 +64,5 @@ class Router:
         if request.outcome is not Outcome.DONE and request.runs_code:
             self.collectives.abort(request.slot, request.loss or "failed")
         self.collectives.check_barrier()
+        if request.went_wrong or all(peer.outcome for peer in request.peers):
+            stale_modules.report(request.peers)

@@ -6,7 +6,7 @@ import threading
 import time
 
 from .._errors import Error
-from .._util import events
+from .._util import events, interrupts
 from .request import Outcome, Question, TaskRequest
 
 # After `next` or `quit`, a task keeps its turn this long. Not for ever: a step may wait for a peer at a prompt.
@@ -38,7 +38,9 @@ class StdinForwarder:
             return
         try:
             self._prompt(question, **question.details)
-        except (EOFError, NotImplementedError, OSError):  # ipykernel raises the second if a front end has no stdin
+        except EOFError:  # Ctrl-D
+            question.answer(None)
+        except (NotImplementedError, OSError):  # ipykernel raises the first if a front end has no stdin
             cause = "This notebook has no input box (nbconvert and nbval have none), so the task can't be answered."
             question.refuse(Error(cause, "Run the cell in JupyterLab, or leave out the input() or the debugger."))
         finally:
@@ -67,7 +69,8 @@ class StdinForwarder:
             print(text, flush=True)
         line = None
         if prompt is not None:
-            line = (getpass.getpass if secret else input)(f"[{question.request.slot.name}] {prompt}")
+            with interrupts.Allowed():
+                line = (getpass.getpass if secret else input)(f"[{question.request.slot.name}] {prompt}")
         self._turn = question.request if keep_turn else None
         self._turn_ends = time.monotonic() + (_STEP_TIMEOUT if prompt is None else math.inf)
         question.answer(line)

@@ -1,5 +1,6 @@
 """Starts, restarts and stops a cluster's tasks, and handles their deaths."""
 
+import contextlib
 import threading
 import warnings
 from collections.abc import Callable, Collection, Sequence
@@ -8,13 +9,14 @@ from typing import Any
 
 from .._client.client import client
 from .._errors import Error
+from .._launch import directory
 from .._launch.backend import Backend, Process, Status
 from .._launch.group import ProcessGroup
 from .._launch.tasks import TaskInstance, TaskSlot
-from .._spec.names import task_of
+from .._spec.names import abbreviate, task_of
 from .._spec.options import ClusterOptions
 from .._spec.shape import Shape
-from .._util import call_logged, events, listing, log, threads
+from .._util import call_logged, events, listing, log, processes, threads
 from .._watchdog.client import KilledByWatchdog, watchdog
 from .engines import Engines, require_starting
 from .executor import Executor
@@ -60,6 +62,7 @@ class Supervisor:
             events.publish(events.Progressed("Loading TensorFlow"))
         self.group.open()
         if backend.owns_processes:
+            directory.publish_changes()
             self.engines = Engines(self.group, self.shape, self.options, self._on_controller_change)
             self.executor = Executor(self.group, self.engines.client, self.await_recovery)
             self.engines.prepare()
@@ -87,6 +90,11 @@ class Supervisor:
 
     def restart(self, slots: Sequence[TaskSlot]) -> None:
         with self._lock:
+            # All that can refuse comes first, while the tasks still have their variables.
+            running = [slot.name for slot in slots if not slot.instance.exit_reason]
+            self._backend.require_room([slot.name for slot in slots], running)
+            if self._backend.is_local:
+                self.group.wait(self.group.prepare())
             self._end([slot.instance for slot in slots], "was restarted")
             self.group.raise_if_cancelled()
             for slot in slots:
@@ -126,7 +134,17 @@ class Supervisor:
     def await_recovery(self) -> None:
         """Lets tfnb finish what it does about a fault, before new work meets the cluster half repaired."""
         threads.wait_until(lambda: not self._recoveries, _RECOVERY_TIMEOUT)
+        if self.engines and {live.directory for live in self.membership.live()} - {processes.working_directory()}:
+            threads.uninterrupted("chdir", self._follow_directory)  # the change was made in native code
         client.prepare_for_work(live for live in self.membership.live() if not live.process.is_paused())
+
+    def _follow_directory(self) -> None:
+        instances, here = self.membership.live(), processes.working_directory()
+        if here and (busy := abbreviate(i.name for i in instances if i.busy and i.directory != here)):
+            events.notify(f"The code that is running on {busy} now resolves relative paths in {here}.")
+        is_any_paused = any(instance.process.is_paused() for instance in instances)
+        with self.membership.all_running() if is_any_paused else contextlib.nullcontext():
+            self.group.follow_directory(instances)
 
     # Starting
 
@@ -193,7 +211,9 @@ class Supervisor:
             threads.spawn("return", self._reattach_if_back, slot)
 
     def _on_event(self, event: events.Event) -> None:
-        if isinstance(event, KilledByWatchdog) and (slot := self.slots.get(event.task)):
+        if isinstance(event, directory.DirectoryChanged) and self.engines:
+            threads.uninterrupted("chdir", self._follow_directory)
+        elif isinstance(event, KilledByWatchdog) and (slot := self.slots.get(event.task)):
             instance = slot.instance
             reason = "did not respond, and was killed because nothing else would free the kernel"
             if instance.set_exit_reason(reason, _restart_hint(slot.name)):

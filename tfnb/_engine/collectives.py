@@ -1,6 +1,7 @@
 """A task's part in MultiWorkerMirroredStrategy. The notebook's part is _cluster/collectives.py."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -18,10 +19,14 @@ _GROUP_KEYS_A_STRATEGY = 1000
 
 _lock = threading.Lock()
 _round = 0
+_tf_config = ""
+_has_strategy = False
 
 
 def install(name: str, servers: dict[str, list[str]], restrict: Callable[[str], object]) -> None:
     """Makes strategies on this task use `servers`. `restrict` is called with the address, once that is open."""
+    global _tf_config
+    _tf_config = os.environ["TF_CONFIG"]
     job, index = split_name(name)
     usable = job in COLLECTIVE_JOBS and servers.keys() <= set(COLLECTIVE_JOBS)
 
@@ -36,7 +41,20 @@ def install(name: str, servers: dict[str, list[str]], restrict: Callable[[str], 
         context.wrap_first_initialization(start_server)
     sizes = {job: len(listed) for job, listed in servers.items()}
     collectives.intercept_strategies(functools.partial(_join_strategy, job, index, sizes, usable))
+    collectives.before_strategies(_prepare_strategy)
     context.intercept_cluster_changes(_refuse_connection, _refuse_connection)
+
+
+def _prepare_strategy() -> None:
+    global _has_strategy
+    _has_strategy = True
+    keep_tf_config()
+
+
+def keep_tf_config() -> None:
+    """Puts TF_CONFIG back if a cell has removed it, once there is a strategy, whose resolver reads it at each use."""
+    if _has_strategy and os.environ.get("TF_CONFIG", "").strip() in ("", "{}"):
+        os.environ["TF_CONFIG"] = _tf_config
 
 
 @waits(Wait.STRATEGY)

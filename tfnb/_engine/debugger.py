@@ -2,6 +2,8 @@
 
 import bdb
 import builtins
+import code
+import contextlib
 import getpass
 import pdb
 import sys
@@ -29,7 +31,9 @@ def _read_line(prompt: str, secret: bool) -> str:
             "Code that runs in the background has nobody to answer input().",
             "Run it in the foreground, or send it the value with %tfpush.",
         )
-    return control.ask("stdin", prompt=prompt, secret=secret)
+    if (line := control.ask("stdin", prompt=prompt, secret=secret)) is None:
+        raise EOFError
+    return line
 
 
 def _set_trace(*, header: str | None = None, **_: Any) -> None:
@@ -68,7 +72,8 @@ class _Console:
 
     def readline(self) -> str:
         text, _, prompt = self._take().rpartition("\n")
-        return control.ask("stdin", text=text, prompt=prompt, keep_turn=True) + "\n"
+        line = control.ask("stdin", text=text, prompt=prompt, keep_turn=True)
+        return "" if line is None else f"{line}\n"
 
     def leave(self, keep_turn: bool) -> None:
         control.ask("stdin", text=self._take().rstrip("\n"), keep_turn=keep_turn)
@@ -76,6 +81,37 @@ class _Console:
     def _take(self) -> str:
         text, self._unsent = "".join(self._unsent), []
         return text
+
+
+class _Interpreter(code.InteractiveConsole):
+    """pdb's ``interact``, which a word can end: an input box may have no way to send the end of a file."""
+
+    def __init__(self, names: dict[str, Any], console: _Console) -> None:
+        super().__init__(names)
+        self._console = console
+
+    def write(self, data: str) -> None:
+        self._console.write(data)
+
+    def raw_input(self, prompt: str = "") -> str:
+        self.write(prompt)
+        line = self._console.readline()
+        if not line or line.strip() in ("exit", "quit"):
+            raise EOFError
+        return line.removesuffix("\n")
+
+    def run(self) -> None:
+        hooks = sys.displayhook, sys.excepthook
+        sys.displayhook, sys.excepthook = sys.__displayhook__, sys.__excepthook__
+        try:
+            with contextlib.redirect_stdout(self._console), contextlib.suppress(SystemExit):  # type: ignore[type-var]
+                self.write("*interactive* (exit returns to the debugger)\n")
+                more = False
+                with contextlib.suppress(EOFError):
+                    while True:  # not interact(), which would swallow an interrupt
+                        more = self.push(self.raw_input("... " if more else ">>> "))
+        finally:
+            sys.displayhook, sys.excepthook = hooks
 
 
 class _Debugger(pdb.Pdb):
@@ -102,6 +138,15 @@ class _Debugger(pdb.Pdb):
             return
         super().interaction(frame, trace)
         self._console.leave(keep_turn=self.quitting or self.stoplineno != -1)  # -1: continue
+
+    def do_interact(self, arg: str) -> None:
+        """interact
+
+        Start a Python prompt with the names of the current frame. `exit` returns to the debugger.
+        """
+        assert self.curframe
+        names = {**self.curframe.f_globals, **self.curframe.f_locals, "exit": sys.exit, "quit": sys.exit}
+        _Interpreter(names, self._console).run()
 
     def _cmdloop(self) -> None:
         """Lets KeyboardInterrupt through. pdb's own would go on to ask a notebook that has stopped listening."""

@@ -18,7 +18,8 @@ from .._patches.catalogue import SIGNAL_HOOKS
 from .._spec.names import split_name
 from .._spec.options import INTER_OP_THREADS
 from .._tf import errors
-from . import collectives, control, debugger, tf1, this_task
+from .._util import processes
+from . import collectives, control, debugger, modules, shell, streams, tf1, this_task
 from .protocol import TaskConfig
 from .requests import complete_names, interrupt_request
 
@@ -32,8 +33,8 @@ def run(settings: dict[str, Any]) -> None:
     config = TaskConfig(**settings)
     _fit_queues_to_cores()
     sys.argv[:] = [""]
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    streams.install()
+    modules.record_versions(use_bytecode=False)
     np.random.seed()  # a fork copies NumPy's state; Python's own generator reseeds itself
     _configure_eager_runtime(config)
     spec = tf.train.ClusterSpec(config.servers)
@@ -46,7 +47,7 @@ def run(settings: dict[str, Any]) -> None:
     )
     tf1.install()
     errors.on_op_error(lambda *_: None)  # for the sake of plain interrupts
-    _run_engine(config, {"tf": tf, "task": task})
+    _run_engine(config)
 
 
 def _fit_queues_to_cores() -> None:
@@ -54,8 +55,7 @@ def _fit_queues_to_cores() -> None:
 
     Each server would start 64 threads that wait for its peers' answers, and a worker has two servers.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    queues = min(max(cores, _FEWEST_QUEUES), _TENSORFLOWS_QUEUES)
+    queues = min(max(processes.cores(), _FEWEST_QUEUES), _TENSORFLOWS_QUEUES)
     os.putenv("TF_GRPC_WORKER_CACHE_QUEUES", os.environ.get("TF_GRPC_WORKER_CACHE_QUEUES", str(queues)))
 
 
@@ -94,8 +94,6 @@ class _Engine(IPEngine):
 
     def redirect_output(self, iopub_socket: Any) -> None:
         """Leaves text on descriptors 1 and 2: iopub loses a crash's last words, and misfiles C++ output."""
-        # tqdm looks for this section, and would draw a widget in place of a bar that a pane can show.
-        self.config.pop("IPKernelApp", None)
 
     def start_heartbeat(self, *_: Any) -> None:
         """Sends none: the back end reports a death at once, and a heartbeat would take a paused task for dead."""
@@ -104,19 +102,20 @@ class _Engine(IPEngine):
         signal.signal(signal.SIGINT, interrupt_request)
         control.open_on(self.kernel, {"names": complete_names, "abort": collectives.abort})
         debugger.install()
+        shell.install(self.kernel.shell, {"tf": tf, "task": this_task.this_task()})
         for hook in ("pre_handler_hook", "post_handler_hook"):
             SIGNAL_HOOKS.replace(self.kernel, hook, lambda: None)
 
 
-def _run_engine(config: TaskConfig, namespace: dict[str, Any]) -> None:
+def _run_engine(config: TaskConfig) -> None:
     settings = Config()
     settings.Session.session = config.engine_id
     settings.ProfileDir.location = config.profile_dir
+    settings.InteractiveShell.display_page = True  # help from `name?` has no pager to go to
     settings.HistoryManager.enabled = False
     settings.MagicsManager.lazy_magics = {"tfplacement": "tfnb._magics.placement"}
     engine = _Engine.instance(
         config=settings,
-        user_ns=namespace,
         connection_info_env=json.dumps(config.connection),
         auto_create=True,
         enable_nanny=False,

@@ -3,13 +3,14 @@
 import bdb
 import re
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from .._errors import Error
 from .._util import cells
 from .._util.frames import cell_name, shown_frames
 from .._util.hints import Scope, hint_for, keras_hint_for
+from .modules import Copy, NotebookModules
 
 # TensorFlow quotes where a node was defined, beginning with the frames of the engine.
 _QUOTED_ENGINE_FRAMES = re.compile(
@@ -21,6 +22,7 @@ _LONGEST_MESSAGE = 20_000
 COMMAND = "tfnb_command"
 # On iopub, from a task. Each belongs to the request that is running.
 STARTED = "tfnb_started"  # from here on, SIGINT interrupts the request
+MODULES = "tfnb_modules"  # those that differ from the notebook's, before the code runs
 QUESTION = "tfnb_question"  # the answer is a command
 POINTS = "tfnb_points"  # names, and for each a buffer of doubles (step, value, step, ...)
 
@@ -49,8 +51,8 @@ class Request:
     text: str = ""  # a cell's body, or the name to pull
     first_line: str | None = None
     label: str = ""
-    cwd: str | None = None
     search_path: tuple[str, ...] = ()
+    modules: NotebookModules = field(default_factory=NotebookModules)
     tf1: bool = False
     in_background: bool = False
     collective_round: int | None = None  # set when the workers must first start their collectives afresh
@@ -114,6 +116,7 @@ class Reply:
 
     failure: Failure | None = None
     value_text: str | None = None
+    differing_modules: dict[str, Copy] = field(default_factory=dict)
 
 
 def _is_abort(error: BaseException) -> bool:

@@ -1,42 +1,53 @@
 """What the notebook can ask of a task. Each request is an ipyparallel ``apply`` of `serve`."""
 
 import builtins
+import dataclasses
 import inspect
 import keyword
 import os
 import signal
 import sys
 import traceback
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from types import FrameType, ModuleType
 from typing import Any
 
 from IPython import get_ipython
 
-from .._util import cells
-from . import control, debugger, received, serialize, this_task
-from .protocol import STARTED, Failure, Reply, Request
+from .._launch.directory import own_directory
+from . import control, debugger, modules, received, serialize, streams, this_task
+from .protocol import MODULES, STARTED, Failure, Reply, Request
 
 Answer = tuple[Reply, serialize.Serialized]
 
 _MOST_NAMES = 500
 
-_followed = Request("greet")
+_followed_path: tuple[str, ...] = ()
 _last_error: BaseException | None = None
 
 
 def serve(request: Request, *serialized: Any) -> list[Any]:
     global _last_error
+    if request.action == "greet":
+        return [Reply()]
     signal.signal(signal.SIGINT, interrupt_request)  # the last cell may have set another
+    process = os.getpid()
     try:
-        reply, result = _interruptible(request, serialized)
+        streams.hand_over()
+        with own_directory():
+            reply, result = _interruptible(request, serialized)
     except BaseException as error:
         reply, result = Reply(failure=Failure.of(error)), ()
         _last_error = error if request.runs_code else _last_error
-    debugger.stop_stepping()
-    this_task.flush_points()
-    control.end_request()
-    return [reply, *result]
+    finally:
+        if os.getpid() != process:
+            os._exit(0)  # a child that the code forked must not answer too
+        signal.signal(signal.SIGINT, interrupt_request)
+        debugger.stop_stepping()
+        streams.take_back()
+        this_task.flush_points()
+        control.end_request()
+    return [dataclasses.replace(reply, differing_modules=modules.differences(request.modules)), *result]
 
 
 def interrupt_request(_: int, frame: FrameType | None) -> None:
@@ -46,36 +57,34 @@ def interrupt_request(_: int, frame: FrameType | None) -> None:
 
 
 def _interruptible(request: Request, serialized: serialize.Serialized) -> Answer:
-    if request.action == "greet":
-        return Reply(), ()
+    # The notebook imports this module too, and must not wait for TensorFlow.
+    from . import collectives, tf1
+    from .shell import executing
+
     shell = get_ipython()
     control.begin_request(shell.kernel.get_parent("shell"), request.in_background)
     control.tell(STARTED, {})
-    _follow_notebook(request)
+    _follow_search_path(request.search_path)
+    collectives.keep_tf_config()
     if request.collective_round:
-        from .collectives import begin_round  # the notebook imports this module too, and must not wait for TensorFlow
-
-        begin_round(request.collective_round)
-    mode: AbstractContextManager[None] = nullcontext()
-    if request.tf1:
-        from .tf1 import tf1_cell  # likewise
-
-        mode = tf1_cell(shell.user_ns)
-    shell.events.trigger("pre_execute")
-    try:
+        collectives.begin_round(request.collective_round)
+    mode: AbstractContextManager[None] = tf1.tf1_cell(shell.user_ns) if request.tf1 else nullcontext()
+    with executing(shell, request) as execution:
+        modules.follow(request.modules, shell)
+        differing = modules.differences(request.modules)
+        control.tell(MODULES, {name: dataclasses.asdict(copy) for name, copy in differing.items()})
         with mode:
-            return _perform(shell, request, serialized)
-    finally:
-        shell.events.trigger("post_execute")  # matplotlib shows its figures here
+            return _perform(shell, request, serialized, execution)
 
 
-def _perform(shell: Any, request: Request, serialized: serialize.Serialized) -> Answer:
+def _perform(shell: Any, request: Request, serialized: serialize.Serialized, execution: Any) -> Answer:
+    from .shell import run_cell
+
     namespace = shell.user_ns
     match request.action:
-        case "show":
-            return _show(shell, _execute(shell, request)), ()
-        case "evaluate":
-            return _answer_with(_execute(shell, request))
+        case "show" | "evaluate":
+            value = execution.result = run_cell(shell, request)
+            return (_show(shell, value), ()) if request.action == "show" else _answer_with(value)
         case "call":
             return _answer_with(received.receive(namespace, serialized)())
         case "pull":
@@ -90,24 +99,12 @@ def _perform(shell: Any, request: Request, serialized: serialize.Serialized) -> 
     return Reply(), ()
 
 
-def _follow_notebook(request: Request) -> None:
-    """Takes over what changed in the notebook, and otherwise leaves a task's own chdir or path alone."""
-    global _followed
-    if request.cwd and request.cwd != _followed.cwd:
-        with suppress(OSError):  # another host may have no such folder
-            os.chdir(request.cwd)
-    if request.search_path != _followed.search_path:
-        known = {*request.search_path, *_followed.search_path}
-        sys.path[:] = [*request.search_path, *(entry for entry in sys.path if entry not in known)]
-    _followed = request
-
-
-def _execute(shell: Any, request: Request) -> Any:
-    def register(source: str) -> str:
-        serialize.remember_source(request.filename, source.splitlines(keepends=True))
-        return request.filename
-
-    return cells.execute(shell, request.text, request.first_line, register)
+def _follow_search_path(path: tuple[str, ...]) -> None:
+    """Takes over what changed in the notebook's ``sys.path``, and leaves the task's own entries alone."""
+    global _followed_path
+    if path != _followed_path:
+        known = {*path, *_followed_path}
+        sys.path[:], _followed_path = [*path, *(entry for entry in sys.path if entry not in known)], path
 
 
 def _show(shell: Any, value: Any) -> Reply:
@@ -117,6 +114,7 @@ def _show(shell: Any, value: Any) -> Reply:
     data, metadata = shell.display_formatter.format(value)
     if data.keys() <= {"text/plain"}:
         return Reply(value_text=data.get("text/plain"))
+    streams.take_back()
     shell.display_pub.publish(data, metadata)
     return Reply()
 

@@ -21,6 +21,7 @@ def load(shell: Any) -> None:
 
     from .._bench.measure import Rates
     from .._client.client import client
+    from .._engine import modules as user_modules
     from .._magics import cluster, device, measure, placement, scripts, tasks
     from .._magics.base import Magic
     from .._profile.result import Profile
@@ -31,6 +32,7 @@ def load(shell: Any) -> None:
 
     unload()
     client.prepare()
+    user_modules.record_versions(use_bytecode=True)
     modules = (cluster, device, measure, placement, scripts, tasks)
     magics = [value for module in modules for value in vars(module).values() if isinstance(value, Magic)]
     for magic in magics:

@@ -3,10 +3,14 @@
 import contextvars
 import sys
 import threading
+from typing import Any
 
 from .._cluster import api
-from .._launch.tasks import TaskSlot
-from .._util import events
+from .._cluster.pauses import paused_among
+from .._cluster.request import Displayed
+from .._launch.tasks import TaskSlot, pause_words
+from .._util import events, interrupts
+from .._views.displays import show_displayed
 from .._views.output import AmbientView
 from .._watchdog.client import watchdog
 
@@ -30,13 +34,18 @@ class CellHooks:
             cluster._supervisor.await_recovery()
         self._print_notices()
 
-    def after_cell(self, *_: object) -> None:
-        with self._lock:
-            ambient, self._ambient, self._cell = self._ambient, None, None
-        if ambient:
-            if cluster := api.running_cluster():
-                cluster._group.backend.flush_logs()
-            ambient.finish()
+    def after_cell(self, result: Any = None) -> None:
+        with interrupts.Deferred():
+            try:
+                if self._ambient and (cluster := api.running_cluster()):
+                    cluster._group.backend.flush_logs()
+                    if result and isinstance(result.error_in_exec, KeyboardInterrupt):
+                        _mention_pauses()
+            finally:
+                with self._lock:
+                    ambient, self._ambient, self._cell = self._ambient, None, None
+                if ambient:
+                    ambient.finish()
 
     def _listen(self, event: events.Event) -> None:
         with self._lock:
@@ -46,12 +55,20 @@ class CellHooks:
                     self._cell.copy().run(self._print_notices)
             elif isinstance(event, events.OutputWritten) and self._cell and self._ambient:
                 self._cell.copy().run(self._ambient.notice_output)
+            elif isinstance(event, Displayed) and (self._cell or event.is_update):
+                (self._cell or contextvars.Context()).copy().run(show_displayed, event)
 
     def _print_notices(self) -> None:
         with self._lock:
             notices, self._notices = self._notices, []
         for text in notices:
             print(f"tfnb: {text}\n", end="", file=sys.stderr, flush=True)
+
+
+def _mention_pauses() -> None:
+    # An interrupted task cell has named its own paused tasks.
+    if paused := [instance for instance in paused_among(_slots()) if not instance.is_stopping]:
+        events.notify(f"The interrupt has not ended the pause: {pause_words(paused)}")
 
 
 def _slots() -> list[TaskSlot]:

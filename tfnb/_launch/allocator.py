@@ -10,9 +10,8 @@ import os
 import platform
 import time
 
-import psutil
-
 from .._util import settings, threads
+from . import capacity
 
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8  # from malloc.h
 _NEVER = -1
@@ -20,6 +19,8 @@ _THREAD_HEAP_BYTES = 64 << 20
 _PERIOD = 2.0
 _IDLE_SHARE = 0.05  # of one core
 _SCARCE_SHARE = 0.1  # of the host's memory
+# A container's limit is usually far smaller than its host, so it fills sooner; and passing it kills a task at once.
+_LIMITED_SHARE, _LIMITED_CHECKS = 0.3, 4
 
 
 def tune_program() -> None:
@@ -55,12 +56,15 @@ def _keep_freed_memory(extra: tuple[int, int]) -> None:
 
 def _give_back_when_idle(libc: ctypes.CDLL) -> None:
     while True:
-        before = time.process_time()
-        time.sleep(_PERIOD)
-        if time.process_time() - before < _IDLE_SHARE * _PERIOD or _memory_is_scarce():
+        before, checks = time.process_time(), _LIMITED_CHECKS if capacity.memory_limits()[1:] else 1
+        for _ in range(checks):
+            time.sleep(_PERIOD / checks)
+            if _memory_is_scarce():
+                libc.malloc_trim(ctypes.c_size_t(0))
+        if time.process_time() - before < _IDLE_SHARE * _PERIOD:
             libc.malloc_trim(ctypes.c_size_t(0))
 
 
 def _memory_is_scarce() -> bool:
-    memory = psutil.virtual_memory()
-    return memory.available < _SCARCE_SHARE * memory.total
+    (host_free, host_size), *limits = capacity.memory_limits()
+    return host_free < _SCARCE_SHARE * host_size or any(free < _LIMITED_SHARE * size for free, size in limits)

@@ -33,6 +33,8 @@ class Program:
     address: str | None = None  # only for a task that the kernel is attached to, and may be kept waiting by
     status: str | None = None  # the file in the scratch folder for its Status
     tune_allocator: bool = False
+    log_limit: int | None = None  # in bytes
+    file_limit: int = 0  # how many open files it may need
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,10 @@ class Process(StackSource):
 
     def flush_log(self) -> None:
         """Returns once the log has all that the process wrote before the call."""
+
+    def follow(self, directory: str) -> str | None:
+        """Moves the process to the notebook's folder. If that fails, returns words that follow the task's name."""
+        return None
 
 
 class Backend(abc.ABC):
@@ -178,9 +184,9 @@ class Backend(abc.ABC):
         """What the user must know of who can reach the tasks."""
         return None
 
-    def require_memory(self, replaced_tasks: int = 0) -> None:
-        for host, tasks in group_by(self.tasks, self.host_of).items():
-            capacity.require(len(tasks), replaced_tasks, self._free_memory(host), "" if self.is_local else host)
+    def require_room(self, tasks: Sequence[str] = (), replaced: Sequence[str] = (), freed_disk: int = 0) -> None:
+        """Raises unless the tasks, by default all, can start once the `replaced` ones have ended."""
+        capacity.require(tasks or self.tasks, replaced, len(self.tasks), freed_disk)
 
     def gpu_variables(self, each: int | None, extra: Mapping[str, str]) -> dict[str, dict[str, str]]:
         """By task, the variables that give it its GPUs."""
@@ -189,9 +195,6 @@ class Backend(abc.ABC):
             devices = gpus.listed_in(extra[gpus.VISIBLE]) if gpus.VISIBLE in extra else self._gpus_on(host)
             variables |= gpus.assign(host, tasks, devices, each)
         return variables
-
-    def _free_memory(self, host: str) -> int:
-        return capacity.available_memory()
 
     def _gpus_on(self, host: str) -> list[str]:
         return gpus.available(os.environ.get(gpus.VISIBLE))

@@ -1,57 +1,158 @@
-"""Whether a cluster fits in memory."""
+"""Whether tasks fit in a host's memory, disk, and limits on open files and processes."""
 
 import contextlib
-from collections.abc import Iterator
+import os
+import resource
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import psutil
 
 from .._errors import Error
-from .._util import plural, settings
+from .._util import plural, processes, settings, size_text
 
 # Private memory of an idle task, rounded up; a forked one shares most of TensorFlow with its parent.
 _FORKED_TASK = 120e6
 _SPAWNED_TASK = 400e6
+# The controller holds 58 files and 5 for each task. The kernel opens fewer, but has some of its own.
+_FILES, _FILES_A_TASK = 100, 5
+# Threads: a fixed number, and a number for each core. A ps has a server; a worker, like the kernel, a runtime too.
+_SERVER_THREADS, _RUNTIME_THREADS = (56, 3), (102, 5)
+_HELPER_THREADS = 25
+_DISK, _DISK_A_TASK = 500_000, 20_000
+
 _CGROUPS = Path("/sys/fs/cgroup")
-# The controller's folder, its limit, its usage, and the part of that which is only cache: versions 2 and 1.
-_CGROUP_FILES = {
-    "": ("memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-}
+# A limit's file, its usage's, and the part of that which is only cache: in versions 2 and 1.
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+)
 
 
-def require(tasks: int, replaced_tasks: int, free: int, host: str) -> None:
-    """Raises unless the tasks fit in the `free` bytes and what the replaced ones hold. `host` is empty for this one."""
+def require(tasks: Sequence[str], replaced: Sequence[str], total: int, freed_disk: int = 0) -> None:
+    """Raises unless the tasks fit on this host, once the `replaced` ones have gone. The cluster has `total` in all."""
     each = _FORKED_TASK if settings.fork_tasks() else _SPAWNED_TASK
-    available, where = free + replaced_tasks * each, host and f" on {host}"
-    if tasks * each > available:
+    available = available_memory() + len(replaced) * each
+    if len(tasks) > len(replaced) and len(tasks) * each > available:
         fit = int(available // each)
         raise Error(
-            f"{plural(tasks, 'task')} would need about {tasks * each / 1e9:.1f} GB of memory, "
-            f"and {available / 1e9:.1f} GB is free{where}.",
+            f"{plural(len(tasks), 'task')} would need about {len(tasks) * each / 1e9:.1f} GB of memory, "
+            f"and {available / 1e9:.1f} GB is free.",
             f"Start at most {plural(fit, 'task')}, or free some memory." if fit else "Free some memory first.",
+        )
+    _require_files(total, len(replaced))
+    _require_threads(tasks, replaced)
+    _require_disk(len(tasks), freed_disk)
+
+
+def _require_files(tasks: int, replaced: int) -> None:
+    held = max(0, psutil.Process().num_fds() - (_FILES // 2 + replaced * (_FILES_A_TASK - 1) if replaced else 0))
+    fixed = max(_FILES, held + _FILES * 3 // 4)
+    need = fixed + tasks * _FILES_A_TASK
+    if (limit := allow_files(need)) < need:
+        raise Error(
+            f"{plural(tasks, 'task')} would need about {need} open files, and the limit (ulimit -n) is {limit}.",
+            _fewer_tasks((limit - fixed) // _FILES_A_TASK) + f"raise the limit to {need} before Jupyter starts.",
+        )
+
+
+def files_for(tasks: int) -> int:
+    """How many open files any launched process of a cluster of that size may need."""
+    return _FILES + tasks * _FILES_A_TASK
+
+
+def allow_files(count: int) -> int:
+    """Raises this process's limit on open files toward `count`, as far as it may. Returns the new limit."""
+    soft, hard = (sys.maxsize if n == resource.RLIM_INFINITY else n for n in resource.getrlimit(resource.RLIMIT_NOFILE))
+    if soft < (allowed := min(count, hard)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    return max(soft, allowed)
+
+
+def _require_threads(tasks: Sequence[str], replaced: Sequence[str]) -> None:
+    server, runtime = (fixed + each * processes.cores() for fixed, each in (_SERVER_THREADS, _RUNTIME_THREADS))
+
+    def threads_of(names: Sequence[str]) -> int:
+        return sum(server if name.startswith("ps:") else runtime for name in names)
+
+    has_runtime = psutil.Process().num_threads() > server
+    fixed = 0 if replaced else _HELPER_THREADS + (0 if has_runtime else runtime)
+    need = fixed + threads_of(tasks)
+    # A replaced worker may never have started its runtime, but then it has not needed it either.
+    for name, limit, used in _thread_limits():
+        if need > (free := limit - used + threads_of(replaced)):
+            raise Error(
+                f"{plural(len(tasks), 'task')} would need about {need:,} threads, and {max(0, free):,} are free under "
+                f"the limit on processes and threads ({name} is {limit:,}).",
+                _fewer_tasks((free - fixed) // runtime) + f"raise the limit to {limit + need - free:,}.",
+            )
+
+
+def _fewer_tasks(fit: int) -> str:
+    return f"Start at most {plural(fit, 'task')}, or " if fit > 0 else "End other work, or "
+
+
+def _thread_limits() -> Iterator[tuple[str, int, int]]:
+    """The name, size and use of each limit that counts threads, as only Linux's do."""
+    limit = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    if sys.platform == "linux" and limit != resource.RLIM_INFINITY and os.getuid():  # root is exempt
+        found = (process.info for process in psutil.process_iter(["uids", "num_threads"]))
+        yield (
+            "ulimit -u",
+            limit,
+            sum(p["num_threads"] or 0 for p in found if p["uids"] and p["uids"].real == os.getuid()),
+        )
+    for limit, used in _cgroup_limits("pids", lambda folder, _: _numbers(folder, "pids.max", "pids.current")):
+        yield "the cgroup's pids.max", limit, used
+
+
+def _require_disk(tasks: int, freed: int) -> None:
+    folder, need = tempfile.gettempdir(), _DISK + tasks * _DISK_A_TASK
+    if (free := shutil.disk_usage(folder).free) + freed < need:
+        raise Error(
+            f"{plural(tasks, 'task')} would need {size_text(need)} of disk in {folder}, which has {size_text(free)} free.",
+            "Free some space there, or set TMPDIR to another folder before Jupyter starts.",
         )
 
 
 def available_memory() -> int:
     """The host's free memory, or less where a container or a JupyterHub sets a limit."""
-    return min([psutil.virtual_memory().available, *_cgroup_headrooms()])
+    return min(free for free, _ in memory_limits())
 
 
-def _cgroup_headrooms() -> Iterator[int]:
+def memory_limits() -> list[tuple[int, int]]:
+    """The free bytes and the size of the host's memory, and of each cgroup's limit on this process."""
+    host = psutil.virtual_memory()
+    limits = _cgroup_limits("memory", _memory_use)
+    return [
+        (host.available, host.total),
+        *((max(0, limit - used), limit) for limit, used in limits if limit < host.total),
+    ]
+
+
+def _memory_use(folder: Path, is_version_1: bool) -> tuple[int, int]:
+    *files, cache = _MEMORY_FILES[is_version_1]
+    limit, used = _numbers(folder, *files)
+    statistics = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+    return limit, used - int(statistics[cache])
+
+
+def _numbers(folder: Path, limit: str, usage: str) -> tuple[int, int]:
+    return int((folder / limit).read_text()), int((folder / usage).read_text())
+
+
+def _cgroup_limits(controller: str, read: Callable[[Path, bool], tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """The limit and the use in this process's cgroup, and in each above it, that has a limit."""
     try:
         memberships = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
     except OSError:
         return
-    for _, controller, path in memberships:
-        if controller in _CGROUP_FILES:
+    for _, listed, path in memberships:
+        if listed in ("", controller):  # version 2 has one tree for all
             group = Path(path.lstrip("/"))
             for level in (group, *group.parents):
                 with contextlib.suppress(OSError, ValueError, KeyError):  # no such file, or "max"
-                    yield _headroom(_CGROUPS / controller / level, *_CGROUP_FILES[controller])
-
-
-def _headroom(folder: Path, limit: str, usage: str, cache: str) -> int:
-    statistics = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-    used = int((folder / usage).read_text()) - int(statistics[cache])
-    return max(0, int((folder / limit).read_text()) - used)
+                    yield read(_CGROUPS / listed / level, bool(listed))

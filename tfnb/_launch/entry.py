@@ -6,9 +6,10 @@ import os
 import sys
 import tempfile
 
-from .._stacks.collect import StackChannel
+from .._stacks.collect import StackChannel, own_stack
 from .._util import processes
-from . import allocator
+from .._util.channel import Channel
+from . import allocator, capacity, directory
 from .backend import Program
 
 
@@ -26,8 +27,11 @@ def run(program: Program) -> None:
     os.environ.update(program.environment)
     tempfile.tempdir = None  # it was cached before TMPDIR changed
     os.chdir(program.cwd)
+    capacity.allow_files(program.file_limit)
     if program.tune_allocator:
         allocator.tune_program()
     if program.task:
-        StackChannel(program.scratch, os.getpid()).open()
+        channel = Channel(program.scratch, os.getpid())
+        StackChannel(channel, program.scratch, os.getpid()).open()
+        channel.serve({"stack": own_stack, "follow": directory.follow})
     importlib.import_module(program.module).run(program.settings)

@@ -22,14 +22,17 @@ import psutil
 
 from .._util import processes, threads
 from .._util.child import Parent
-from . import entry
+from . import capacity, entry
 from .backend import Program
+from .pipes import OutputPipe, open_pipe
 
 # By name, because only the fork server may import these here.
 _PRELOADED = ("tfnb._engine.main", "tfnb._engine.controller", "tfnb._tf.functions")
 # An engine imports these while it starts. Their names differ between releases.
 _PRELOADED_IF_PRESENT = ("ipykernel.debugger", "IPython.extensions.storemagic")
 _PR_SET_CHILD_SUBREAPER = 36
+# After a small read, output gathers for this long. Else each line that a task prints would wake this process.
+_SMALL_READ, _GATHERING = 1 << 14, 0.002
 
 
 def main() -> None:
@@ -48,12 +51,13 @@ def main() -> None:
 
 
 class _ForkServer:
-    """The loop that starts processes on request, and reports each one's exit, pause and resumption."""
+    """The loop that starts processes on request, writes their logs, and reports each exit, pause and resumption."""
 
     def __init__(self, kernel: Parent, preloaded: bool) -> None:
         self._kernel = kernel
         self._preloaded = preloaded
         self._children: dict[int, Program] = {}
+        self._pipes: dict[int, OutputPipe] = {}
         self._wake_up = os.pipe()
 
     def run(self) -> None:
@@ -63,21 +67,37 @@ class _ForkServer:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self._kernel.send(ready=True)
         while self._kernel.is_alive:
-            if self._wake_up[0] in select.select([self._kernel.reader.fileno(), self._wake_up[0]], [], [], 1)[0]:
+            ready = select.select([self._kernel.reader, self._wake_up[0], *self._pipes.values()], [], [], 1)[0]
+            if self._wake_up[0] in ready:
                 os.read(self._wake_up[0], 4096)
-            for request in self._kernel.receive():
-                self._start(Program(**request))
+            moved = sum(pipe.drain() for pipe in ready if isinstance(pipe, OutputPipe))
+            for request in self._kernel.receive(_GATHERING if 0 < moved < _SMALL_READ else 0):
+                if "flush" in request:
+                    self._flush(request["flush"])
+                else:
+                    self._start(Program(**request))
             self._report_children()
         # The watchdog does this too; either may have been killed along with the kernel.
         processes.clean_up(psutil.Process().children(), {program.scratch for program in self._children.values()})
         os._exit(0)
 
+    def _flush(self, serial: int) -> None:
+        for pipe in self._pipes.values():
+            pipe.flush()
+        self._kernel.send(flushed=serial)
+
     def _start(self, program: Program) -> None:
+        capacity.allow_files(program.file_limit)
+        pipe = None
         try:
+            pipe = OutputPipe(program, lambda text: self._kernel.send(notice=text))
             pid = os.fork()
         except OSError as error:
+            if pipe:
+                pipe.close()
             self._kernel.send(refused=str(error))
             return
+        self._pipes[pid] = pipe
         if pid == 0:
             self._run_child(program)
         self._children[pid] = program
@@ -90,12 +110,11 @@ class _ForkServer:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             self._kernel.close()
-            for descriptor in self._wake_up:
+            output = open_pipe(program)
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            for descriptor in (output, *self._wake_up, *(pipe.fileno() for pipe in self._pipes.values())):
                 os.close(descriptor)
-            log = os.open(program.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-            os.dup2(log, 1)
-            os.dup2(log, 2)
-            os.close(log)
             if self._preloaded:
                 entry.run(program)
             else:
@@ -120,6 +139,7 @@ class _ForkServer:
                 del self._children[pid]
                 processes.signal_group(pid, signal.SIGKILL)  # the children that it leaves
                 threads.wait_until(lambda: not self._end_orphans(), timeout=5)
+                self._pipes.pop(pid).close()
                 self._kernel.send(changed=pid, code=os.waitstatus_to_exitcode(status))
 
     def _end_orphans(self) -> bool:

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import Error
-from .._spec.names import by_job
+from .._spec.names import abbreviate_by, by_job
 from .._util import events, log, processes, threads
 from .._util.logger import apply_log_setting
 from .._watchdog.client import watchdog
+from . import capacity
 from .backend import Backend, Process, Program
 from .tasks import TaskInstance, TaskSlot
 
@@ -65,7 +66,7 @@ class ProcessGroup:
             self.backend.open(self.raise_if_cancelled)
             for position, name in enumerate(self.backend.tasks):
                 address = self.backend.reserve(name)
-                self.slots[name] = TaskSlot(name, position, address, self.scratch, logs or self.scratch)
+                self.slots[name] = TaskSlot(name, position, address, self.scratch, logs)
 
     def prepare(self) -> Callable[[], bool]:
         """Begins to load TensorFlow for the tasks. The result tells whether that is done."""
@@ -95,10 +96,13 @@ class ProcessGroup:
             address=slot.address if is_engine else None,
             status=str(slot.status_path),
             tune_allocator=is_engine,  # scripts run as they would anywhere
+            log_limit=slot.log.limit,
+            file_limit=capacity.files_for(len(self.slots)),
         )
         with self._lock:
             self.raise_if_cancelled()
             instance = slot.instance
+            instance.directory = program.cwd
             instance.output_start, instance.resolved = slot.log.size(), self.backend.resolve(slot.name)
             instance.process = self.backend.start(program, functools.partial(self._on_change, instance))
         log.debug("Launched %s at %s as process %d", slot.name, slot.address, instance.process.pid)
@@ -133,6 +137,18 @@ class ProcessGroup:
                 for slot in sizes:
                     slot.usage = slot.instance.process.usage()
                 events.publish(events.UsageSampled())
+
+    def follow_directory(self, instances: Iterable[TaskInstance]) -> None:
+        """Moves the tasks to this process's working directory, and tells the user of any that stay behind."""
+        if not (directory := processes.working_directory()):
+            return
+        problems = {}
+        for instance in instances:
+            instance.directory = directory
+            if problem := instance.process.follow(directory):
+                problems[instance.name] = problem
+        for problem, names in abbreviate_by(problems).items():
+            events.notify(f"The notebook is now in {directory}, but {names} {problem}. Relative paths differ there.")
 
     def kill(self, instances: Iterable[TaskInstance]) -> None:
         """Ends their processes, and the children of those. It does not wait for a `launch` that is stuck."""

@@ -1,26 +1,30 @@
 """The back end for this host: the kernel's side of the fork server."""
 
 import contextlib
+import itertools
 import queue
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
-from pathlib import Path
 
 import psutil
 
 from .._errors import Error
 from .._net import sockets
 from .._stacks.collect import Stack, StackChannel
-from .._util import call_logged, processes, settings, threads
+from .._util import call_logged, events, processes, settings, threads
+from .._util.channel import Channel
 from .._util.child import Child, Message
 from .._watchdog.client import watchdog
 from . import environment, forkserver
 from .backend import Backend, Exit, Process, Program, Usage
+from .logs import LogWriter
+from .pipes import OutputPipe
 
 _TIMEOUT = 30
+_FLUSH_TIMEOUT = _FOLLOW_TIMEOUT = 3
 _ORPHAN_POLL = 0.1
 _MEMORY_STEP = 1 << 20
 
@@ -28,10 +32,14 @@ _MEMORY_STEP = 1 << 20
 class LocalProcess(Process):
     """A process on this host, which a fork server started."""
 
-    def __init__(self, pid: int, scratch: str, on_change: Callable[[Process], None]) -> None:
-        self.pid = pid
+    def __init__(
+        self, pid: int, program: Program, flush: Callable[[], None], on_change: Callable[[Process], None]
+    ) -> None:
+        self.pid, self.program = pid, program
         self.handle: psutil.Process | None = None
-        self._stacks = StackChannel(scratch, pid)
+        self._flush = flush
+        self._channel = Channel(program.scratch, pid)
+        self._stacks = StackChannel(self._channel, program.scratch, pid)
         self._on_change = on_change
         self._resident = self._private = 0
         with contextlib.suppress(psutil.NoSuchProcess):  # it may have died at once
@@ -65,6 +73,16 @@ class LocalProcess(Process):
     def stack(self, force: bool) -> Stack | None:
         return self._stacks.ask(force) if self.is_alive() and not self.is_paused() else None
 
+    def flush_log(self) -> None:
+        if not self.exit:
+            self._flush()
+
+    def follow(self, directory: str) -> str | None:
+        try:
+            return self._channel.call("follow", _FOLLOW_TIMEOUT, path=directory)
+        except OSError:
+            return "did not answer, and will follow only when it does" if self.is_alive() else None
+
     def changed(self, exit: Exit | None = None) -> None:
         if exit:
             watchdog.unwatch(self.pid)
@@ -82,6 +100,7 @@ class _ForkServerClient:
         self._ready = False
         self._processes: dict[int, LocalProcess] = {}
         self._replies: queue.Queue[LocalProcess | str] = queue.Queue()
+        self._serials, self._flush_wanted, self._flushed = itertools.count(1), 0, 0
         self._pending: tuple[Program, Callable[[Process], None]] | None = None
         self._child = Child(forkserver.__name__, "spawn" if kind is None else "fork", env=variables)
         watchdog.watch(self._child.handle)
@@ -100,8 +119,8 @@ class _ForkServerClient:
         """The new process, or why there is none."""
         if self.exit:
             return "the fork server died"
-        with Path(program.log).open("ab") as log:
-            log.write(self._child.stderr())  # what TensorFlow said when it was imported
+        # What TensorFlow said when it was imported.
+        LogWriter(program.log, program.log_limit, program.task, events.notify).write(self._child.stderr())
         self._pending = program, on_change
         self._child.send(**asdict(program))
         try:
@@ -109,6 +128,13 @@ class _ForkServerClient:
         except queue.Empty:
             self._child.kill()
             return "the fork server stopped answering"
+
+    def flush(self) -> None:
+        """Returns once the logs have all that its processes wrote before the call."""
+        if self._processes:
+            serial = self._flush_wanted = next(self._serials)
+            self._child.send(flush=serial)
+            threads.wait_until(lambda: self._flushed >= serial or not self._processes, _FLUSH_TIMEOUT, 0.0001)
 
     def close(self) -> None:
         self._child.kill()
@@ -118,12 +144,17 @@ class _ForkServerClient:
     def _handle(self, message: Message) -> None:
         if "ready" in message:
             self._ready = True
+        elif "flushed" in message:
+            self._flushed = max(self._flushed, message["flushed"])
+        elif "notice" in message:
+            events.notify(message["notice"])
         elif "refused" in message:
             self._replies.put(message["refused"])
         elif "started" in message:
             assert self._pending
             (program, on_change), self._pending = self._pending, None
-            process = self._processes[message["started"]] = LocalProcess(message["started"], program.scratch, on_change)
+            pid = message["started"]
+            process = self._processes[pid] = LocalProcess(pid, program, self.flush, on_change)
             if process.handle:
                 watchdog.watch(process.handle, program.task if program.address else None, program.address)
             self._replies.put(process)
@@ -138,17 +169,33 @@ class _ForkServerClient:
         watchdog.unwatch(self._child.handle.pid)
         self.exit = Exit(code)
         self._replies.put("the fork server died")
-        # Tasks outlive their fork server, but then only polling shows what becomes of them.
+        self._look_after_orphans()
+
+    def _look_after_orphans(self) -> None:
+        """Does a dead fork server's work for the tasks, which outlive it. Only polling shows what becomes of them."""
         paused = {pid: process.is_paused() for pid, process in self._processes.items()}
+        pipes = {}
+        for pid, process in self._processes.items():
+            with contextlib.suppress(OSError):  # its scratch folder is gone
+                pipes[pid] = OutputPipe(process.program, events.notify)
+        due = 0.0
         while self._processes:
+            wanted = self._flush_wanted
+            moved = sum(pipe.drain() for pipe in pipes.values())
+            self._flushed = wanted
+            time.sleep(0 if moved else _ORPHAN_POLL / 20)
+            if time.monotonic() < due:
+                continue
+            due = time.monotonic() + _ORPHAN_POLL
             for pid, process in list(self._processes.items()):
                 if not process.is_alive():
                     processes.signal_group(pid, signal.SIGKILL)
+                    if pid in pipes:
+                        pipes.pop(pid).close()
                     self._processes.pop(pid).changed(Exit(None))
                 elif process.is_paused() != paused[pid]:
                     paused[pid] = not paused[pid]
                     process.changed()
-            time.sleep(_ORPHAN_POLL)
 
 
 class _ForkServerPool:
@@ -222,6 +269,7 @@ class LocalBackend(Backend):
         self._is_lease, self._fresh = is_lease, fresh
         self._server: _ForkServerClient | None = None
         self._ports: list[sockets.Port] = []
+        self._used: set[_ForkServerClient] = set()  # after one has died, its tasks stay its own
 
     def lease(self, tasks: Sequence[str], *, fresh: bool = False) -> Backend:
         return LocalBackend(tasks, is_lease=True, fresh=fresh)
@@ -237,7 +285,12 @@ class LocalBackend(Backend):
 
     def start(self, program: Program, on_change: Callable[[Process], None]) -> Process:
         assert self._server, "prepare comes first"
+        self._used.add(self._server)
         return fork_servers.start(self._server, program, on_change)
+
+    def flush_logs(self) -> None:
+        for server in self._used.copy():
+            server.flush()
 
     def kill(self, launched: Iterable[Process]) -> None:
         targets = [process for process in launched if isinstance(process, LocalProcess)]

@@ -2,71 +2,22 @@
 
 import enum
 import math
-import os
-import threading
 import time
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._errors import Error
-from .._spec.names import split_name
+from .._spec.names import abbreviate, split_name
 from .._stacks.analyze import StackTarget
-from .._util import events, logfilter
+from .._util import events, settings
 from .backend import Process, Usage
+from .logs import OutputLog
 
-_KEPT_AFTER_STOP = 1 << 20
-_BLOCK = 1 << 20
-
-# Code that runs on for this long after an interrupt counts as stuck.
+# After an interrupt, code is waited for this long.
 INTERRUPT_TIMEOUT = 0.5
-
-
-class OutputLog:
-    """One task's log file. Positions are byte offsets, and stay valid across restarts of the task."""
-
-    def __init__(self, path: Path) -> None:
-        try:
-            path.write_bytes(b"")
-        except OSError as error:
-            raise Error(f"{path} can't be written: {error.strerror}.", "Use another folder.") from None
-        self.path: Path | None = path
-        self._lock = threading.Lock()
-        self._descriptor = os.open(path, os.O_RDONLY)
-        self._tail = b""
-        self._tail_start = 0
-
-    def size(self) -> int:
-        with self._lock:
-            return os.fstat(self._descriptor).st_size if self.path else self._tail_start + len(self._tail)
-
-    def read(self, start: int, end: int) -> bytes:
-        with self._lock:
-            if self.path:
-                return os.pread(self._descriptor, max(0, end - start), start)
-            return self._tail[max(0, start - self._tail_start) : max(0, end - self._tail_start)]
-
-    def text(self) -> str:
-        return self.read(0, self.size()).decode(errors="replace")
-
-    def count_lines(self, start: int, end: int) -> int:
-        return sum(self.read(at, min(at + _BLOCK, end)).count(b"\n") for at in range(start, end, _BLOCK))
-
-    def last_lines(self, start: int, end: int | None = None, lines: int = 8) -> str:
-        """The last lines, indented."""
-        end = self.size() if end is None else end
-        text = logfilter.without_noise(self.read(max(start, end - 8192), end).decode(errors="replace"))
-        written = [line.rstrip("\r").rpartition("\r")[2][:300] for line in text.split("\n") if line.strip()]
-        return "".join(f"    {line}\n" for line in written[-lines:]).rstrip("\n")
-
-    def close(self) -> None:
-        """Closes the file, which is about to be removed, and keeps its end in memory."""
-        size = self.size()
-        self._tail_start = max(0, size - _KEPT_AFTER_STOP)
-        self._tail = self.read(self._tail_start, size)
-        with self._lock:
-            self.path = None
-            os.close(self._descriptor)
+_OVERDUE_AFTER = 60
 
 
 class TaskState(enum.StrEnum):
@@ -95,6 +46,7 @@ class TaskInstance:
     output_start: int = 0  # where its start-up noise ends
     serving: bool = False  # its server and engine are up
     ready: bool = False  # and the kernel is attached to it
+    directory: str | None = None  # the notebook's, as it was last told
     paused: bool = False
     resume_at: float = math.inf  # the end of a pause that tfnb began, by time.monotonic()
     exit_reason: str | None = None  # completes "ps:0 ...", as in "was restarted"
@@ -103,6 +55,7 @@ class TaskInstance:
     # Of the request that it is serving.
     busy: bool = False
     interrupted_at: float | None = None
+    is_blocked: bool = False  # after the interrupt, in native code that only another task could end
     sources: dict[str, list[str]] = field(default_factory=dict)  # of cells, which are on no disk
 
     @property
@@ -110,9 +63,18 @@ class TaskInstance:
         return self.resolved or (self.address,)
 
     @property
-    def is_stuck(self) -> bool:
+    def is_stopping(self) -> bool:
+        """Whether its code runs on, a while after an interrupt."""
+        return self._since_interrupt() >= INTERRUPT_TIMEOUT
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether its code runs on, long after an interrupt."""
+        return self._since_interrupt() >= _OVERDUE_AFTER
+
+    def _since_interrupt(self) -> float:
         since = self.interrupted_at
-        return self.busy and since is not None and time.monotonic() - since >= INTERRUPT_TIMEOUT
+        return time.monotonic() - since if self.busy and since is not None else -math.inf
 
     def set_exit_reason(self, reason: str, fix_hint: str = "") -> bool:
         """Records why it ended, unless that is known. Returns whether it was not."""
@@ -122,15 +84,35 @@ class TaskInstance:
         return True
 
 
+def stopping_words(instance: TaskInstance, names: str) -> tuple[str, str]:
+    """Why a task has not stopped after an interrupt, as words that follow its name; and what to do about `names`."""
+    restart = f"at the cost of its variables, with: %tfcluster restart {names}"
+    if instance.paused:
+        return "is paused, so the interrupt has yet to take effect", f"End the pause with: %tfcluster resume {names}"
+    if instance.is_blocked:
+        cause = "is still busy after an interrupt, in native code that waits, such as server.join() or Session.run"
+        return cause, f"Free it, {restart}"
+    if instance.is_overdue:
+        return "is still busy a minute after an interrupt", f"%tfcluster stack shows where. Wait, or free it, {restart}"
+    return "was interrupted, and is still finishing a step or cleaning up", "Wait for that with: %tfwait"
+
+
+def pause_words(instances: Sequence[TaskInstance]) -> str:
+    """The sentences that name the pause of these tasks, and the way to end it."""
+    names = abbreviate(instance.name for instance in instances)
+    verb = "is" if len(instances) == 1 else "are"
+    return f"{names} {verb} paused. To end the pause now, press Resume or run: %tfcluster resume {names}"
+
+
 class TaskSlot:
     """A task through all its restarts: its name, address and log, and its current instance."""
 
-    def __init__(self, name: str, position: int, address: str, scratch: Path, logs: Path) -> None:
+    def __init__(self, name: str, position: int, address: str, scratch: Path, logs: Path | None) -> None:
         self.name = name
         self.job, self.index = split_name(name)
         self.position = position  # among the group's tasks
         self.address = address
-        self.log = OutputLog(logs / f"{self.job}-{self.index}.log")
+        self.log = OutputLog((logs or scratch) / f"{self.job}-{self.index}.log", settings.output_limit(bool(logs)))
         self.status_path = scratch / f"{self.job}-{self.index}.json"
         self.instance = TaskInstance(name, address)
         self.stopped = False
@@ -152,6 +134,11 @@ class TaskSlot:
             return TaskState.PAUSED
         return TaskState.BUSY if instance.busy else TaskState.IDLE
 
+    def output(self) -> str:
+        """All of its log, up to this moment."""
+        self.instance.process.flush_log()
+        return self.log.text()
+
     def unavailable(self) -> Error | None:
         """Why the task can't take a cell, other than that one is running."""
         instance, state = self.instance, self.state
@@ -161,9 +148,8 @@ class TaskSlot:
             cause, fix = instance.exit_reason, instance.fix_hint
         elif state is TaskState.STARTING:
             cause, fix = "is still starting", "Try again in a moment."
-        elif instance.is_stuck and not instance.paused:
-            cause = "is still busy after an interrupt, probably in native code such as server.join() or Session.run"
-            fix = f"Free it, at the cost of its variables, with: %tfcluster restart {self.name}"
+        elif instance.is_stopping:
+            cause, fix = stopping_words(instance, self.name)
         else:
             return None
         return Error(f"{self.name} {cause}.", fix, message=f"{self.name} {cause}. {fix}".rstrip())

@@ -10,7 +10,7 @@ from typing import Any
 from IPython.core.magic import needs_local_scope, no_var_expand
 
 from .._spec.command import Command, Option
-from .._util import cells
+from .._util import cells, interrupts
 from . import line
 
 
@@ -47,9 +47,10 @@ class Invocation:
         """Runs the body in the notebook, under the line numbers that the user sees. Returns its last value."""
         __tracebackhide__ = True
         shell, padded = self.shell, "\n" * (self.line_number - 1) + self.body
-        return cells.execute(
-            shell, padded, self.first_line, lambda source: shell.compile.cache(source, self.cell_number)
-        )
+        with interrupts.Allowed():
+            return cells.execute(
+                shell, padded, self.first_line, lambda source: shell.compile.cache(source, self.cell_number)
+            )
 
     def keep(self, name: str | None, value: object) -> None:
         if name:
@@ -68,7 +69,8 @@ class Magic:
         @needs_local_scope
         def call(line: str, cell: str = "", local_ns: dict[str, Any] | None = None) -> Any:
             __tracebackhide__ = True
-            return self.function(Invocation(self.command, shell, line, cell, {**shell.user_ns, **(local_ns or {})}))
+            with interrupts.Deferred():
+                return self.function(Invocation(self.command, shell, line, cell, {**shell.user_ns, **(local_ns or {})}))
 
         call.__name__, call.__doc__ = self.command.word, self.command.help()
         shell.register_magic_function(call, "cell" if self.command.name.startswith("%%") else "line")

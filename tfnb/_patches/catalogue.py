@@ -98,6 +98,10 @@ ALL_REDUCE_STRATEGY = _on_tasks(
     why="So that it can be made again, and no collective pairs with a stale one",
     unsafe_to_undo="A new strategy would try to start a second server",
 )
+MISSING_TF_CONFIG = _on_tasks(
+    ("CollectiveAllReduceExtended._initialize_strategy",),
+    why="TensorFlow's tutorials begin by removing it, and a strategy for one process can't be made on a task",
+)
 SESSION_CONFIG = _on_tasks(
     ("BaseSession.__init__",),
     why="It would hide the other tasks",
@@ -152,6 +156,23 @@ LAYER_CONSTRUCTORS = _while_tracing(
     why="Its weights land where it is built, which is often elsewhere",
 )
 
+MODULE_VERSIONS = _in_kernel_and_tasks(
+    ("SourceFileLoader.path_stats",),
+    why="To name a task whose copy of a module differs from the notebook's. Cached bytecode can hide an edit",
+    library="Python",
+)
+MODULE_PATCHING = _in_kernel_and_tasks(
+    ("DeduperReloader.maybe_reload_module",),
+    why="It changes a module's functions without loading the module again",
+    library="IPython",
+)
+
+CHANGE_OF_DIRECTORY = _in_kernel(
+    ("os.chdir", "os.fchdir"),
+    why="An op on a task would resolve a relative path in the old folder",
+    unsafe_to_undo="A restore could read another run's checkpoint",
+    library="Python",
+)
 TRACEBACKS = _in_kernel(
     ("InteractiveShell.showtraceback",),
     why="Those frames say nothing about the user's error",
@@ -180,6 +201,23 @@ SIGNAL_HOOKS = _on_tasks(
     why="They swap the SIGINT handler around each request. tfnb's own handler interrupts only the user's code",
     unsafe_to_undo="An interrupt could land in the engine's own code",
     library="ipykernel",
+)
+SHELL_EXIT = _on_tasks(
+    ("InteractiveShell.exiter", "InteractiveShell.ask_exit"),
+    why="They would end the engine, and the task with it",
+    unsafe_to_undo="A cell could end its task",
+    library="IPython",
+)
+SHELL_RESET = _on_tasks(("InteractiveShell.init_user_ns",), why="`%reset` would delete them", library="IPython")
+SHELL_ERRORS = _on_tasks(
+    ("InteractiveShell._showtraceback",),
+    why="They would be sent as messages that no pane shows",
+    library="IPython",
+)
+PROGRESS_BARS = _on_tasks(
+    ("autonotebook.tqdm", "autonotebook.trange"),
+    why="A pane shows text for background cells and Python calls too, and keeps it when the notebook is saved",
+    library="tqdm",
 )
 ENGINE_REGISTRATION = _in_controller(
     ('Hub.query_handlers["registration_request"]',),

@@ -12,6 +12,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from .._launch.logs import LogWriter
 from .._util import threads
 from .._util.child import LineReader, Message, Parent, encode_line
 from .._version import __version__
@@ -46,7 +47,8 @@ class _AgentProxy:
         self._to_agent: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self._to_kernel = threads.SerialQueue("to-kernel")
         # Only the kernel names files of this host.
-        self._files: dict[str, dict[str, str]] = {}
+        self._logs: dict[str, LogWriter] = {}
+        self._statuses: dict[str, str] = {}
 
     def run(self) -> None:
         signal.signal(RESUME_SIGNAL, lambda *_: self._to_agent.put({"method": "resume_all"}))
@@ -87,18 +89,27 @@ class _AgentProxy:
 
     def _handle(self, message: Message) -> None:
         if "file" not in message:
+            for log in list(self._logs.values()) if "serial" in message else ():
+                log.report_loss()  # ahead of the answer that a cell's end waits for
             self._to_kernel.submit(self._kernel.send, **message)
             return
         with contextlib.suppress(KeyError, TypeError, OSError):  # its run is over
-            path = Path(self._files[message["key"]][message["file"]])
-            with path.open("ab" if message["file"] == "log" else "wb") as file:
-                file.write(base64.b64decode(message["data"]))
+            data = base64.b64decode(message["data"])
+            if message["file"] == "log":
+                self._logs[message["key"]].write(data)
+            else:
+                Path(self._statuses[message["key"]]).write_bytes(data)
+
+    def _notify(self, text: str) -> None:
+        self._to_kernel.submit(self._kernel.send, notice=text)
 
     def _read_kernel(self) -> None:
         while self._kernel.is_alive:
             for call in self._kernel.receive(1):
-                if files := call.pop("files", None):
-                    self._files[call["key"]] = files
+                if call["method"] == "start":
+                    key, program = call["key"], call["program"]
+                    self._logs[key] = LogWriter(program["log"], program["log_limit"], program["task"], self._notify)
+                    self._statuses[key] = program["status"]
                 self._to_agent.put(call)
 
     def _write_agent(self) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from .._launch.backend import Backend, Process, Program
 from .._launchers.base import spread
 from .._net import firewall
-from .._util import events, listing, settings, threads
+from .._util import events, group_by, listing, settings, threads
 from . import upload
 from .host import Host, RemoteProcess, wait_briefly
 from .pool import HostPool
@@ -35,7 +35,7 @@ class RemoteBackend(Backend):
         if self._lease == CLUSTER_LEASE:
             self._pool.open(raise_if_cancelled)
             self.notebook_host, self.peers = self._pool.notebook_host, self._pool.peers
-            self.require_memory()
+            self.require_room()
 
     def close(self) -> None:
         if self._lease == CLUSTER_LEASE:
@@ -128,8 +128,11 @@ class RemoteBackend(Backend):
             f"Anyone there can run code as you. Task cells, pushes and pulls are encrypted.\n{ending}"
         )
 
-    def _free_memory(self, host: str) -> int:
-        return self._pool.hosts[host].result(self._pool.hosts[host].call("free_memory"))
+    def require_room(self, tasks: Sequence[str] = (), replaced: Sequence[str] = (), freed_disk: int = 0) -> None:
+        for host, own in group_by(tasks or self.tasks, self._homes.__getitem__).items():
+            if not host.agent.end:  # a lost host has nothing left to lose
+                leaving = [task for task in own if task in replaced]
+                host.result(host.call("require_room", tasks=own, replaced=leaving, total=len(self.tasks)))
 
     def _gpus_on(self, host: str) -> list[str]:
         return self._pool.hosts[host].gpus

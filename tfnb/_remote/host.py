@@ -13,7 +13,7 @@ from .._errors import Error
 from .._launch.backend import Exit, Process, Program, Usage
 from .._launchers.base import Disconnect, Launcher
 from .._stacks.collect import Stack
-from .._util import threads
+from .._util import events, threads
 from .._util.child import Message
 from .._watchdog.client import notify_resumed
 from .client import AgentClient
@@ -54,6 +54,11 @@ class RemoteProcess(Process):
 
     def flush_log(self) -> None:
         wait_briefly([(self.host, self.host.call("flush", key=self.key))])
+
+    def follow(self, directory: str) -> str | None:
+        answer = self.host.call("follow", key=self.key, directory=directory)
+        wait_briefly([(self.host, answer)])
+        return answer.result() if answer.done() and not answer.exception() else "did not answer"
 
 
 class Host:
@@ -118,9 +123,8 @@ class Host:
     def start(self, lease: str, program: Program, on_change: Callable[[Process], None]) -> RemoteProcess:
         process = RemoteProcess(self, on_change)
         self._processes[process.key] = process
-        files = {"log": program.log, "status": program.status}  # for the agent proxy, which writes them
         try:
-            answer = self.call("start", lease=lease, key=process.key, program=asdict(program), files=files)
+            answer = self.call("start", lease=lease, key=process.key, program=asdict(program))
             process.pid = self.result(answer, cancellable=False)
         except Error:
             self._processes.pop(process.key, None)
@@ -130,6 +134,8 @@ class Host:
     def _handle_report(self, report: Message) -> None:
         if "resumed" in report:
             self.agent.defer(notify_resumed, report["resumed"])
+        elif "notice" in report:
+            self.agent.defer(events.notify, report["notice"])
         elif "usage" in report:
             for key, listed in self._processes.copy().items():
                 listed.latest_usage = Usage(**report["usage"][key]) if key in report["usage"] else None

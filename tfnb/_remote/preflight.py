@@ -9,11 +9,9 @@ import secrets
 import socket
 from typing import Any
 
-import psutil
-
 from .. import _launchers
 from .._errors import Error
-from .._launch import gpus
+from .._launch import capacity, gpus
 from .._net import firewall, sockets
 from .._util import threads
 
@@ -66,8 +64,8 @@ class Preflight:
             "gpus": gpus.available(os.environ.get(gpus.VISIBLE)),
         }
 
-    def free_memory(self) -> int:
-        return psutil.virtual_memory().available
+    def require_room(self, tasks: list[str], replaced: list[str], total: int) -> None:
+        capacity.require(tasks, replaced, total)
 
     def sources(self, targets: list[str]) -> list[str]:
         """The addresses that this host calls the targets from."""

@@ -18,9 +18,10 @@ from typing import Any
 from .._launch import environment
 from .._launch.backend import Process, Program
 from .._launch.local import LocalBackend
+from .._launch.logs import OutputLog
 from .._net import firewall, sockets
 from .._stacks.collect import Stack
-from .._util import threads
+from .._util import events, threads
 from .._watchdog.client import watchdog
 from . import upload
 
@@ -35,6 +36,7 @@ class _Launched:
 
     key: str
     program: Program
+    log: OutputLog
     process: Process = field(default_factory=Process)
     sent: int = 0  # of its log
     status: bytes = b""  # as last sent
@@ -51,9 +53,14 @@ class AgentService:
         self._leases: dict[str, LocalBackend] = {}
         self._launched: dict[str, _Launched] = {}
         self._ports: dict[str, list[sockets.Port]] = {}  # by lease
+        events.subscribe(self._pass_on_notice, shows_notices=True)
         with watchdog.editing() as listed:
             listed.directories.append(str(self.root))
         self.root.mkdir(mode=0o700)
+
+    def _pass_on_notice(self, event: events.Event) -> None:
+        if isinstance(event, events.Notice):
+            self._send(notice=event.text)
 
     def usage(self) -> dict[str, Any]:
         usages = {key: entry.process.usage() for key, entry in self._launched.copy().items()}
@@ -89,8 +96,8 @@ class AgentService:
         return str(upload.unpack(sources, Path(folder), self.root / lease / "script"))
 
     def start(self, lease: str, key: str, program: dict[str, Any]) -> int:
-        entry = _Launched(key, self._localized(Program(**program), self.root / lease, key))
-        Path(entry.program.log).touch(0o600)
+        here = self._localized(Program(**program), self.root / lease, key)
+        entry = _Launched(key, here, OutputLog(Path(here.log), here.log_limit))
 
         def on_change(_: Process) -> None:
             threads.spawn("report", self._report, entry)  # the back end's thread must not wait for the connection
@@ -126,28 +133,25 @@ class AgentService:
             if exit := entry.process.exit:
                 self._mirror(entry)
                 del self._launched[entry.key]
+                entry.log.close()
                 Path(entry.program.log).unlink(missing_ok=True)
             self._send(changed=entry.key, paused=entry.process.is_paused(), exit=exit and asdict(exit))
 
     def _mirror(self, entry: _Launched, most: float = math.inf) -> int:
         """Sends what the log has gained, and any new status. Returns how much the log had gained."""
-        with entry.lock, contextlib.suppress(FileNotFoundError):
-            start, log = entry.sent, Path(entry.program.log)
-            end = min(log.stat().st_size, start + most)
+        with entry.lock:
+            start = entry.sent
+            end = min(entry.log.size(), start + most)
             while entry.sent < end:
-                with log.open("rb") as file:
-                    data = os.pread(file.fileno(), _CHUNK, entry.sent)
-                if not data:
-                    break
                 threads.wait_until(self._has_room, math.inf, 0.001)
-                self._send_file(entry, "log", data)
-                entry.sent += len(data)
+                stop = entry.log.block_end(entry.sent, _CHUNK)
+                self._send_file(entry, "log", entry.log.read(entry.sent, stop))
+                entry.sent = stop
             with contextlib.suppress(FileNotFoundError):
                 if entry.program.status and (status := Path(entry.program.status).read_bytes()) != entry.status:
                     entry.status = status
                     self._send_file(entry, "status", status)
             return entry.sent - start
-        return 0
 
     def _send_file(self, entry: _Launched, file: str, data: bytes) -> None:
         self._send(key=entry.key, file=file, data=base64.b64encode(data).decode())
@@ -155,6 +159,7 @@ class AgentService:
     def flush(self, key: str | None) -> None:
         for entry in self._launched.copy().values():
             if key in (None, entry.key):
+                entry.process.flush_log()
                 self._mirror(entry)
 
     def _process(self, key: str) -> Process:
@@ -174,6 +179,9 @@ class AgentService:
 
     def stack(self, key: str, force: bool) -> Stack | None:
         return self._process(key).stack(force)
+
+    def follow(self, key: str, directory: str) -> str | None:
+        return self._process(key).follow(directory)
 
     def resume_all(self) -> None:
         for entry in self._launched.copy().values():

@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from .._errors import Error
+from .._launch import directory
 from .._launch.backend import Process, Status
 from .._launch.group import ProcessGroup
 from .._launch.local import LocalBackend
@@ -13,7 +14,7 @@ from .._launch.tasks import TaskInstance, TaskSlot
 from .._net import sockets
 from .._spec.options import INTER_OP_THREADS
 from .._spec.shape import Shape
-from .._util import threads
+from .._util import events, threads
 from .hooks import exposure_warning
 
 _instances: dict[str, TaskInstance] = {}  # of every such server, by address
@@ -38,7 +39,7 @@ class LocalServer:
     @property
     def output(self) -> str:
         """All that the server has written so far, such as the lines of ``tf.print``."""
-        return self._slot.log.text()
+        return self._slot.output()
 
     def start(self) -> None:
         """Does nothing, as with any server that has started."""
@@ -108,7 +109,7 @@ def create_local_cluster(
     if all(count == 0 for count in counts.values()):
         raise Error("A cluster needs at least one task.", "Ask for some, as in: create_local_cluster(2, 1)")
     group = ProcessGroup(LocalBackend(Shape.of(counts).names, is_lease=True), {}, _on_change)
-    group.backend.require_memory()
+    group.backend.require_room()
     servers: list[LocalServer] = []
     try:
         threads.uninterrupted("open", group.open)
@@ -138,6 +139,7 @@ def create_local_cluster(
         threads.uninterrupted("close", group.close)
         raise
     os.environ.update(sockets.proxy_bypass(os.environ))
+    _follow_directory(group)
     jobs = {job: [server for server in servers if server._slot.job == job] for job in counts}
     cluster = LocalCluster((jobs["worker"], jobs["ps"]))
     cluster.chief, cluster.evaluator = (next(iter(jobs[job]), None) for job in ("chief", "evaluator"))
@@ -172,6 +174,17 @@ def _await_servers(group: ProcessGroup) -> None:
         slot.instance.serving = True
         if (status := status_of(slot)) and status.exposed:
             warnings.warn(exposure_warning(sockets.split_address(slot.address)[1]), stacklevel=3)
+
+
+def _follow_directory(group: ProcessGroup) -> None:
+    def listen(event: events.Event) -> None:
+        if group.stopping.is_set():
+            unsubscribe()
+        elif isinstance(event, directory.DirectoryChanged):
+            group.follow_directory(slot.instance for slot in group.slots.values() if not slot.instance.exit_reason)
+
+    directory.publish_changes()
+    unsubscribe = events.subscribe(listen)
 
 
 def _on_change(instance: TaskInstance, process: Process) -> None:

@@ -107,7 +107,7 @@ class ScriptRun:
         backend = hosts.lease(script.shape.names, fresh=early is None)
         # An unchanged program may pick its own GPUs, so it sees them all unless the user says otherwise.
         self._gpus = {} if script.gpus is None else backend.gpu_variables(script.gpus, script.env)
-        backend.require_memory()
+        backend.require_room()
         self._group = ProcessGroup(backend, {**script.env, **(early or {})})
         self.slots: list[TaskSlot] = []
         self.overdue: list[TaskSlot] = []  # still at work when the grace period ended

@@ -18,4 +18,6 @@ class Wait(enum.StrEnum):
     DATASET = "for its dataset"
 
 
+# Those that neither an interrupt nor tfnb's abort of the collectives can end.
+BLOCKING = {Wait.EMPTY_QUEUE, Wait.FULL_QUEUE, Wait.GRADIENTS, Wait.JOIN}
 ON_PEERS = set(Wait) - {Wait.JOIN, Wait.SCHEDULED, Wait.DATASET}  # those that only another task can end

@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from .._spec.names import abbreviate, abbreviate_by
-from .._spec.waits import ON_PEERS
+from .._spec.waits import BLOCKING, ON_PEERS, Wait
 from .._util.frames import cell_name
 from .collect import Frame, Stack, StackSource
 
 _SILENCE = 2.0
+_BETWEEN_SAMPLES = 0.15
 _IDLE_SHARE_OF_A_CORE = 0.1
 _LIBRARY_FOLDER = re.compile(r".*/(?:site-packages|lib/python[\d.]+)/")
 
@@ -65,6 +66,22 @@ def position(frame: Frame) -> str:
     function = "" if frame["function"] == "<module>" else f", in {frame['function']}"
     file = cell_name(frame["file"]) or _LIBRARY_FOLDER.sub("", frame["file"])
     return f"{file}, line {frame['line']}{function}"
+
+
+def blocked(targets: Sequence[StackTarget]) -> list[str]:
+    """The tasks that are idle in a wait that no interrupt ends."""
+    stacks = zip(targets, _ask(targets, force=False), strict=True)
+    waiting = [(target, stack) for target, stack in stacks if stack and stack["wait"] in BLOCKING]
+    joined = [target.name for target, stack in waiting if stack["wait"] == Wait.JOIN]  # it computes for others
+    if len(joined) == len(waiting):
+        return joined
+    time.sleep(_BETWEEN_SAMPLES)
+    later = _ask([target for target, _ in waiting], force=False)
+    return [
+        target.name
+        for (target, before), after in zip(waiting, later, strict=True)
+        if target.name in joined or (after and _is_unchanged(before, after, 2 * _BETWEEN_SAMPLES))
+    ]
 
 
 def _ask(targets: Sequence[StackTarget], force: bool) -> list[Stack | None]:

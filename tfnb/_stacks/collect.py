@@ -1,11 +1,7 @@
-"""Gets a process's stack, in the user's own lines. It works for engines and for unchanged scripts alike.
-
-The two sides talk through files in the scratch folder, which only its owner can enter, so no port is opened.
-"""
+"""Gets a process's stack, in the user's own lines. It works for engines and for unchanged scripts alike."""
 
 import contextlib
 import faulthandler
-import json
 import linecache
 import os
 import re
@@ -20,7 +16,8 @@ from types import CodeType, FrameType
 from typing import Any, TypedDict, TypeVar
 
 from .._spec.waits import Wait
-from .._util import threads
+from .._util.channel import Channel, make_pipe, open_end
+from .._util.child import LineReader
 from .._util.frames import is_users, shown_frames
 
 Position = tuple[str, int, str]  # file, line, function
@@ -28,6 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _DEEPEST = 40
 _TIMEOUT = 1.0
+_END_OF_DUMP = 0.05  # of silence
 # Its default action is to do nothing, so it can't harm a process that has yet to listen.
 _DUMP_SIGNAL = signal.SIGURG
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
@@ -63,7 +61,7 @@ def waits(wait: Wait) -> Callable[[Function], Function]:
     return mark
 
 
-def _own_stack() -> Stack:
+def own_stack() -> Stack:
     innermost = sys._current_frames()
     found: dict[str, list[Frame]] = {}
     wait = None
@@ -120,52 +118,36 @@ class StackSource:
 
 
 class StackChannel:
-    """The files through which one process is asked for its stack, and answers."""
+    """The way in which one process is asked for its stack: by its channel, or else by a signal."""
 
-    def __init__(self, scratch: str, pid: int) -> None:
-        self._pid = pid
-        self._fifo, self._answer, self._dump = (Path(scratch, f"stack-{pid}.{end}") for end in ("ask", "json", "txt"))
-        self._lock = threading.Lock()
+    def __init__(self, channel: Channel, scratch: str, pid: int) -> None:
+        self._channel, self._pid = channel, pid
+        self._dump = Path(scratch, f"{pid}.dump")
 
     def open(self) -> None:
-        """Begins to answer. The process itself calls this."""
-        self._fifo.unlink(missing_ok=True)
-        os.mkfifo(self._fifo, 0o600)
-        dump = os.open(self._dump, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        """Begins to answer the signal. The process itself calls this, and serves `own_stack` on its channel."""
         # Only the thread that takes the signal, which is the main one: reading others without the GIL can crash.
-        faulthandler.register(_DUMP_SIGNAL, dump, all_threads=False)
-        threads.spawn("stacks", self._serve, os.open(self._fifo, os.O_RDWR))
-
-    def _serve(self, fifo: int) -> None:
-        with contextlib.suppress(OSError):  # the folder is gone, or a script has closed every descriptor
-            while os.read(fifo, 4096):
-                draft = self._answer.with_suffix(".draft")
-                draft.write_text(json.dumps(_own_stack()))
-                draft.replace(self._answer)
+        faulthandler.register(_DUMP_SIGNAL, make_pipe(self._dump, os.O_NONBLOCK), all_threads=False)
 
     def ask(self, force: bool) -> Stack | None:
         """Asks from outside. With `force`, a process that does not answer is made to dump its main thread."""
-        with self._lock, contextlib.suppress(OSError):
-            self._answer.unlink(missing_ok=True)
-            with os.fdopen(os.open(self._fifo, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as fifo:
-                fifo.write(b"?")
-            if threads.wait_until(self._answer.exists, _TIMEOUT):
-                return json.loads(self._answer.read_text())
-            if force:
-                return self._force_dump()
+        with contextlib.suppress(OSError):
+            try:
+                return self._channel.call("stack", _TIMEOUT)
+            except TimeoutError:
+                return self._force_dump() if force else None
         return None
 
     def _force_dump(self) -> Stack | None:
-        self._dump.write_bytes(b"")
-        os.kill(self._pid, _DUMP_SIGNAL)
-        sizes = [0]
-
-        def is_complete() -> bool:
-            sizes.append(self._dump.stat().st_size)
-            return 0 < sizes[-1] == sizes[-2]
-
-        if not threads.wait_until(is_complete, _TIMEOUT, 0.05):
+        with open_end(self._dump, os.O_RDONLY) as descriptor:
+            dump, lines = LineReader(descriptor), []
+            if dump.wait(0):
+                dump.read()  # an earlier one, which came too late
+            os.kill(self._pid, _DUMP_SIGNAL)
+            while not dump.ended and dump.wait(_END_OF_DUMP if lines else _TIMEOUT):
+                lines += dump.read()
+        if not lines:
             return None
-        frames = _DUMPED_FRAME.findall(self._dump.read_text(errors="replace"))
+        frames = _DUMPED_FRAME.findall(b"\n".join(lines).decode(errors="replace"))
         shown = _shown([(file, int(line), function) for file, line, function in reversed(frames)])
         return {"threads": {"MainThread": shown} if shown else {}, "wait": None, "cpu_seconds": None}

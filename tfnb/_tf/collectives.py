@@ -11,7 +11,7 @@ from tensorflow.python.distribute import cross_device_utils, multi_worker_util
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
 from tensorflow.python.eager import context
 
-from .._patches.catalogue import ALL_REDUCE_STRATEGY, SESSION_CONFIG
+from .._patches.catalogue import ALL_REDUCE_STRATEGY, MISSING_TF_CONFIG, SESSION_CONFIG
 from .context import Jobs, server_def
 
 _key_tables: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -61,6 +61,16 @@ def renew() -> None:
     for keys in list(_key_tables):
         for devices in keys._instance_key_table.values():
             devices.update(dict.fromkeys(devices, cross_device_utils.INSTANCE_KEY_START_NUMBER))
+
+
+def before_strategies(callback: Callable[[], None]) -> None:
+    """Calls back before a new strategy reads its cluster."""
+
+    def initialize_strategy(original: Any, *args: Any, **kwargs: Any) -> None:
+        callback()
+        original(*args, **kwargs)
+
+    MISSING_TF_CONFIG.wrap(CollectiveAllReduceExtended, "_initialize_strategy", initialize_strategy)
 
 
 def intercept_strategies(first_group_key: Callable[[Any], int]) -> None:

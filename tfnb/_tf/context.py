@@ -12,6 +12,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context, executor
 
 from .._patches.catalogue import FIRST_INITIALIZATION, SET_SERVER_DEF, UPDATE_SERVER_DEF
+from .._util import interrupts
 
 Jobs = Mapping[str, Mapping[int, str]]
 
@@ -41,12 +42,29 @@ def has_server() -> bool:
 
 
 def wrap_first_initialization(wrapper: Callable[[Callable[[], None]], None]) -> None:
-    """Calls ``wrapper(initialize)`` when TensorFlow first needs its runtime, in place of ``initialize()``."""
+    """Calls ``wrapper(initialize)`` when TensorFlow first needs its runtime, in place of ``initialize()``.
+
+    Other threads that need the runtime wait until the wrapper has returned.
+    """
+    lock, has_begun = threading.RLock(), False
 
     def ensure_initialized(original: Any, self: Any) -> None:
-        wrapper(lambda: original(self))
+        nonlocal has_begun
+        with interrupts.Deferred(), lock:
+            if has_begun:
+                original(self)
+                return
+            has_begun = True
+            try:
+                wrapper(lambda: original(self))
+            except KeyboardInterrupt:
+                has_begun = False  # the next op tries again
+                raise
+            finally:
+                if has_begun:
+                    layer.remove()
 
-    FIRST_INITIALIZATION.wrap(context.Context, "ensure_initialized", ensure_initialized, once=True)
+    layer = FIRST_INITIALIZATION.wrap(context.Context, "ensure_initialized", ensure_initialized)
 
 
 def server_def(jobs: Jobs, job: str, index: int) -> Any:

@@ -5,10 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 
+def running_shell() -> Any:
+    """IPython's shell; None in a script."""
+    ipython = sys.modules.get("IPython")
+    return ipython.get_ipython() if ipython else None
+
+
 def user_namespace() -> dict[str, Any]:
     """The notebook's names; in a script, those of the main module."""
-    ipython = sys.modules.get("IPython")
-    shell = ipython.get_ipython() if ipython else None
+    shell = running_shell()
     return shell.user_ns if shell else vars(sys.modules["__main__"])
 
 

@@ -92,6 +92,11 @@ def at_exit(callback: Callable[[], object]) -> None:
     atexit.register(lambda: os.getpid() == owner and callback())
 
 
+def cores() -> int:
+    """How many cores this process may use, as TensorFlow counts them for its thread pools."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def empty_stdin() -> None:
     nothing = os.open(os.devnull, os.O_RDONLY)
     os.dup2(nothing, 0)

@@ -1,5 +1,6 @@
 """Settings, read from the environment each time that they are needed."""
 
+import contextlib
 import os
 import shlex
 import sys
@@ -7,6 +8,7 @@ import sys
 from .._errors import Error
 
 HOST_TIMEOUT = "TFNB_HOST_TIMEOUT"
+OUTPUT_LIMIT = "TFNB_OUTPUT_LIMIT"
 
 
 def _choice(variable: str, choices: tuple[str, ...], default: str) -> str:
@@ -33,15 +35,24 @@ def allocator() -> str:
     return _choice("TFNB_ALLOCATOR", ("tasks", "all", "off"), "tasks")
 
 
+def _number(variable: str, default: float, unit: str, lowest: float, highest: float) -> float:
+    text = os.environ.get(variable, "").strip() or str(default)
+    with contextlib.suppress(ValueError):
+        if lowest <= float(text) <= highest:
+            return float(text)
+    raise Error(f"{variable} is {text!r}.", f"Set it to a number of {unit} from {lowest} to {highest}.")
+
+
 def host_timeout() -> float:
     """Seconds of silence after which another host counts as lost, and ends its tasks by itself."""
-    text = os.environ.get(HOST_TIMEOUT, "").strip() or "20"
-    try:
-        if 3 <= float(text) <= 86400:
-            return float(text)
-    except ValueError:
-        pass
-    raise Error(f"{HOST_TIMEOUT} is {text!r}.", "Set it to a number of seconds from 3 to 86400.")
+    return _number(HOST_TIMEOUT, 20, "seconds", 3, 86400)
+
+
+def output_limit(is_kept: bool) -> int | None:
+    """The most bytes that a task's log may hold. One that the user asked to keep has no limit, unless one is set."""
+    if is_kept and not os.environ.get(OUTPUT_LIMIT, "").strip():
+        return None
+    return int(_number(OUTPUT_LIMIT, 32, "megabytes", 0.1, 4000) * 1e6)
 
 
 def ssh_command() -> list[str]:

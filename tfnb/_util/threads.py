@@ -10,6 +10,7 @@ from concurrent import futures
 from typing import Any, TypeVar
 
 from .._errors import Error
+from . import interrupts
 from .logger import call_logged, log
 
 T = TypeVar("T")
@@ -40,7 +41,8 @@ class Flag:
     def wait(self, timeout: float = threading.TIMEOUT_MAX) -> bool:
         deadline = time.monotonic() + timeout
         while not self._is_set and (left := deadline - time.monotonic()) > 0:
-            self._wake_up.acquire(timeout=min(left, timeout))
+            with interrupts.Allowed():
+                self._wake_up.acquire(timeout=min(left, timeout))
         return self._is_set
 
 
@@ -68,9 +70,11 @@ def in_background(name: str, work: Callable[[], T]) -> futures.Future[T]:
 
 def result_of(future: futures.Future[T]) -> T:
     """Waits for the result. An interrupt ends only the wait; an exception that comes later is then logged."""
+    done = Flag()
+    future.add_done_callback(lambda _: done.set())
     try:
         # A signal that the kernel delivers to another thread wakes no lock, hence the short waits.
-        while not futures.wait([future], 0.1).done:
+        while not done.wait(0.1):
             pass
     except KeyboardInterrupt:
         future.add_done_callback(_log_unexpected)
@@ -93,7 +97,8 @@ def wait_until(condition: Callable[[], object], timeout: float, interval: float 
     while not condition():
         if time.monotonic() > deadline:
             return False
-        time.sleep(interval)
+        with interrupts.Allowed():
+            time.sleep(interval)
     return True
 
 

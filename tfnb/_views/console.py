@@ -26,7 +26,7 @@ class _Printer:
     def print_new_lines(self, final: bool = False) -> None:
         size = self._slot.log.size()
         while self._position < size:
-            end = min(size, self._position + _BLOCK)
+            end = self._slot.log.block_end(self._position, _BLOCK)
             text = self._unfinished + self._decoder.decode(self._slot.log.read(self._position, end))
             self._position = end
             finished, line_break, self._unfinished = text.rpartition("\n")

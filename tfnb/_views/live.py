@@ -32,7 +32,7 @@ def show(bundle: Bundle, metadata: dict[str, Any] | None = None) -> None:
     display(bundle, raw=True, metadata=metadata)
 
 
-def show_widget(widget: anywidget.AnyWidget, fallback: Bundle) -> DisplayHandle:
+def show_widget(widget: Any, fallback: Bundle) -> DisplayHandle:
     """Displays the widget. `fallback` is what a reader with no widgets sees."""
     view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
     return display({_WIDGET_MIME: view, **fallback}, raw=True, display_id=True)

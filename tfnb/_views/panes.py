@@ -31,6 +31,7 @@ class Pane:
         self._hide_noise = hide_noise
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._skipped_bytes = 0
+        self._count_is_exact = True
         self._full_log_note = full_log_note
 
     def read_to(self, end: int | None) -> None:
@@ -38,6 +39,7 @@ class Pane:
         end = log.size() if end is None else end
         if (skip_to := end - max(self.terminal.height, _FEWEST_LINES) * _BYTES_A_LINE) > self.position:
             line_breaks = log.count_lines(self.position, skip_to)
+            self._count_is_exact &= log.is_whole(self.position, skip_to)
             self.terminal.skip(line_breaks)
             self._skipped_bytes += 0 if line_breaks else skip_to - self.position
             self.position = skip_to
@@ -49,13 +51,14 @@ class Pane:
     @property
     def omission(self) -> str | None:
         if self.terminal.scrolled:
-            what = f"{self.terminal.scrolled:,} earlier lines"
+            what = f"{'' if self._count_is_exact else 'over '}{self.terminal.scrolled:,} earlier lines"
         elif self._skipped_bytes:
             what = f"{self._skipped_bytes:,} earlier bytes"
         else:
             return None
-        path = self.slot.log.path
-        where = self._full_log_note or (f" Until the cluster stops, all output is in {path}" if path else "")
+        log = self.slot.log
+        kept = "all output is" if log.is_whole(0, self.position) else "the start and the end of the output are"
+        where = self._full_log_note or (f" Until the cluster stops, {kept} in {log.path}" if log.path else "")
         return f"… {what} left out.{where}"
 
     @property

@@ -19,7 +19,8 @@ class _ScriptView(OutputView):
     def __init__(self, run: ScriptRun) -> None:
         super().__init__()
         self._run = run
-        note = " All of it is in the --logs folder." if run.script.logs else " To keep all output, use --logs DIR."
+        kept = "Its start and end are" if run.slots[0].log.limit else "All of it is"
+        note = f" {kept} in the --logs folder." if run.script.logs else " To keep all output, use --logs DIR."
         self.panes = {slot: Pane(slot, 0, height_for(len(run.slots)), full_log_note=note) for slot in run.slots}
         self._stack_panel: StackPanel = StackPanel(run.stack_targets, self._repainter.request)
 

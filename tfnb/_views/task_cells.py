@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from .._cluster.cluster import Cluster, Task
-from .._cluster.failure_text import names, stuck_tasks
+from .._cluster.failure_text import names, stopping_tasks
 from .._cluster.request import Display, Outcome, TaskRequest
 from .._cluster.results import AsyncResult
 from .._launch.tasks import TaskState
 from .curves import Picture
-from .live import show
-from .markup import Bundle, problem_html, standalone, state_label, task_label
+from .displays import LiveDisplays, show_displays
+from .markup import Bundle, problem_html, state_label
 from .output import OutputView, quiet_lines, quiet_summary
 from .panes import Pane, grid, height_for, prefixed
 from .stacks import StackPanel, hint_html
@@ -60,7 +60,7 @@ def reporting_interrupt(cluster: Cluster, tasks: Sequence[Task]) -> Iterator[Non
     """Prints what became of the code that the tasks were running when the block interrupted them."""
     requests = cluster._executor.running_on([task._slot for task in tasks])
     yield
-    lines = [f"Interrupted {names(requests)}.", *stuck_tasks(requests)]
+    lines = [f"Interrupted {names(requests)}.", *stopping_tasks(requests)]
     print("\n".join(lines) if requests else "No such task is running code.")
 
 
@@ -75,12 +75,20 @@ class _CellView(OutputView):
         self.panes = {slot: Pane(slot, request.output_start, height) for slot, request in self._requests.items()}
         self._in_background = in_background
         self._stack_panel: StackPanel = StackPanel(result._stack_targets, self._repainter.request)
+        # A background cell has ended for the front end, which takes no new output for it.
+        self._displays = None if in_background else LiveDisplays()
 
     def _paint(self) -> int:
         if self._in_background and self._result.done:
             self.finish(in_place=True)
             return 0
-        return super()._paint()
+        displays = {slot.name: request.displays for slot, request in self._requests.items()}
+        return super()._paint() + (self._displays.set(displays) if self._displays and self._live else 0)
+
+    def finish(self, in_place: bool = False) -> None:
+        super().finish(in_place)
+        if self._displays:
+            self._displays.remove()
 
     def _read(self) -> None:
         for slot, request in self._requests.items():
@@ -91,7 +99,7 @@ class _CellView(OutputView):
         panes: list[str] = []
         silent: dict[str, str] = {}
         for slot, request in self._requests.items():
-            footer = _value_html(request) + (_preview(request.displays) if unattended else "")
+            footer = _value_html(request) + (_preview(request.displays) if self._in_background else "")
             footer += self._hint(request) if live and not request.outcome else ""
             if live or footer or not self.panes[slot].is_empty:
                 panes.append(self.panes[slot].html(state_label(_state(request)), footer))
@@ -125,12 +133,9 @@ class _CellView(OutputView):
         return lines
 
     def show_displays(self) -> None:
-        """Shows the tasks' rich output, each item as an output of the cell, which the front end draws as any other."""
+        """Shows the tasks' rich output and curves, for good."""
         for slot, request in self._requests.items():
-            if displays := request.displays:
-                show({"text/html": standalone(task_label(slot.name)), "text/plain": f"[{slot.name}]"})
-            for item in displays:
-                show(item.data, item.metadata)
+            show_displays(slot.name, request.displays)
         if self._result._metrics.version:
             Picture(self._result._metrics).show()
 

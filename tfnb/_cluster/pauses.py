@@ -1,0 +1,65 @@
+"""Names a pause when the notebook waits during it, since a call to a paused task says nothing."""
+
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Collection, Iterable
+
+from .._launch.tasks import TaskInstance, TaskSlot, pause_words
+from .._spec.names import abbreviate
+from .._util import events, threads
+from .._util.frames import PACKAGE_FOLDER, is_users
+
+_POLL = 0.1
+_SILENT_WAIT = 1.0
+_IDLE_SHARE_OF_A_CORE = 0.5
+
+
+def paused_among(slots: Iterable[TaskSlot]) -> list[TaskInstance]:
+    return [slot.instance for slot in slots if slot.instance.paused and not slot.instance.exit_reason]
+
+
+class PauseReporter:
+    """A thread that watches the main thread for as long as any task is paused."""
+
+    def __init__(self, slots: Collection[TaskSlot]) -> None:
+        self._slots = slots
+        self._running = threading.Lock()
+
+    def start(self) -> None:
+        """Begins to watch, unless it does already."""
+        if paused_among(self._slots) and self._running.acquire(blocking=False):
+            threads.spawn("pauses", self._watch)
+
+    def _watch(self) -> None:
+        place, told, since, used = None, False, 0.0, 0.0
+        try:
+            while paused := paused_among(self._slots):
+                before = time.monotonic()
+                time.sleep(_POLL)
+                now, here = time.monotonic(), _waiting_place()
+                if now - before > _SILENT_WAIT and not any(instance.process.is_paused() for instance in paused):
+                    # The call held the GIL, so nothing could be said in time.
+                    events.notify(f"The notebook waited while {abbreviate(i.name for i in paused)} was paused.")
+                if here != place or time.process_time() - used > _IDLE_SHARE_OF_A_CORE * _SILENT_WAIT:
+                    place, told, since, used = here, told and here == place, now, time.process_time()
+                elif here and not told and now - since > _SILENT_WAIT and (paused := paused_among(self._slots)):
+                    told = True
+                    events.notify(f"The notebook is waiting, and {pause_words(paused)}")
+        finally:
+            self._running.release()
+        self.start()  # a pause may have begun since the last look
+
+
+def _waiting_place() -> tuple[int, int] | None:
+    """The user's instruction that the main thread is at, if that is a call into TensorFlow or tfnb."""
+    is_inside = False
+    for frame, _ in traceback.walk_stack(sys._current_frames().get(threading.main_thread().ident or 0)):
+        file = frame.f_code.co_filename
+        if is_users(file) or frame.f_code.co_name == "<module>":
+            return (id(frame), frame.f_lasti) if is_inside else None
+        if frame.f_code.co_name == "_prompt":
+            return None  # it waits for the user
+        is_inside = is_inside or "/tensorflow/" in file or file.startswith(PACKAGE_FOLDER)
+    return None

@@ -1,0 +1,63 @@
+"""Moves a KeyboardInterrupt out of bookkeeping, which it would leave half done, to the next wait.
+
+These are classes and not generators: a generator that an interrupt abandons would run its clean-up at some later time.
+"""
+
+import signal
+import threading
+from typing import Any
+
+# After this long the interrupt is raised wherever the main thread is, so that no long step ignores it.
+_LONGEST_DELAY = 0.5
+
+_pending: threading.Timer | None = None
+
+
+class Deferred:
+    """A block in which an interrupt waits for the block's end, or for an `Allowed` block. A second one does not wait."""
+
+    def __enter__(self) -> None:
+        self._swapped = _swap(signal.default_int_handler, _defer)
+
+    def __exit__(self, *_: object) -> None:
+        if self._swapped:
+            _swap(_defer, signal.default_int_handler)
+            _raise_pending()
+
+
+class Allowed:
+    """A block that an interrupt may end at any point: a wait, or the user's own code."""
+
+    def __enter__(self) -> None:
+        self._swapped = _swap(_defer, signal.default_int_handler)
+        if self._swapped and _pending:
+            self.__exit__()
+            _raise_pending()
+
+    def __exit__(self, *_: object) -> None:
+        if self._swapped:
+            _swap(signal.default_int_handler, _defer)
+
+
+def _swap(old: Any, new: Any) -> bool:
+    """Replaces the handler of SIGINT, unless someone else has set their own."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is not old:
+        return False
+    signal.signal(signal.SIGINT, new)
+    return True
+
+
+def _defer(*_: object) -> None:
+    global _pending
+    _raise_pending()
+    _pending = threading.Timer(_LONGEST_DELAY, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    _pending.daemon = True
+    _pending.start()
+
+
+def _raise_pending() -> None:
+    global _pending
+    timer, _pending = _pending, None
+    if timer:
+        timer.cancel()
+        raise KeyboardInterrupt
