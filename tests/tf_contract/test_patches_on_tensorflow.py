@@ -21,12 +21,13 @@ def ignore(*_):
 
 
 def install_lasting_patches():
-    from tfnb._tf import collectives, context, coordinator, errors, resources, servers, sessions
+    from tfnb._tf import collectives, context, coordinator, default_devices, errors, resources, servers, sessions
 
     context.wrap_first_initialization(lambda initialize: initialize())
     context.intercept_cluster_changes(ignore, ignore)
     errors.on_op_error(lambda error, _: errors.append_to_message(error, "explained"))
     coordinator.supervise(ignore)
+    default_devices.keep_local()
     resources.on_variable_created(ignore)
     resources.intercept_deletions(lambda _, delete: delete())
     sessions.wrap_master_calls(lambda _: contextlib.nullcontext(), lambda _: False)

@@ -183,7 +183,7 @@ class TFClient:
             )
 
     def _start_server(self, initialize: Callable[[], None]) -> None:
-        from .._tf import context, coordinator
+        from .._tf import context, coordinator, default_devices
         from .annotator import ErrorAnnotator
         from .canceller import CallCanceller
         from .coordinator import CoordinatorWatch
@@ -200,6 +200,7 @@ class TFClient:
                 context.start_client(NOTEBOOK_JOB, port.address)
             self.restricted = sockets.restrict_to_loopback(port.address)
             self._port = port
+            default_devices.keep_local()
             self.variables = VariableRegistry(self.latest)
             self._deleter = DeferredDeleter(self.latest)
             self._sessions = SessionGuard(

@@ -6,9 +6,9 @@ import os
 import sys
 
 from .._errors import Error
+from .._launch import environment
 
 _VARIABLE = "TF_USE_LEGACY_KERAS"
-_switched = False  # by tfnb; a user's own setting is left alone
 
 
 def require_legacy_keras() -> None:
@@ -20,17 +20,19 @@ def require_legacy_keras() -> None:
 
 
 def use_legacy_keras(wanted: bool) -> None:
-    """Makes ``tf.keras`` tf-keras or Keras 3, here and on tasks, which inherit the variable."""
-    global _switched
-    if wanted == _switched or (wanted and os.environ.get(_VARIABLE) in ("1", "true", "True")):
-        return
-    _switched = wanted
+    """Makes ``tf.keras`` tf-keras, here and on the tasks, which inherit the variable; or the user's choice again."""
     if wanted:
-        os.environ[_VARIABLE] = "1"
-    else:
-        os.environ.pop(_VARIABLE, None)
+        if _is_legacy():
+            return
+        environment.set_for_cluster(_VARIABLE, "1")
+    elif not environment.restore(_VARIABLE):
+        return
     if "tensorflow" in sys.modules:
         importlib.import_module("tensorflow")  # an interrupted start may still be importing it
         from .._tf import modules
 
-        modules.choose_keras(wanted)
+        modules.choose_keras(_is_legacy())
+
+
+def _is_legacy() -> bool:
+    return os.environ.get(_VARIABLE) in ("1", "true", "True")

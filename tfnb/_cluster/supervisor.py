@@ -8,6 +8,7 @@ from concurrent import futures
 from typing import Any
 
 from .._client.client import client
+from .._client.keras_choice import use_legacy_keras
 from .._errors import Error
 from .._launch import directory
 from .._launch.backend import Backend, Process, Status
@@ -130,6 +131,7 @@ class Supervisor:
                 if self.engines:
                     self.engines.close()
                 self.group.close()
+                use_legacy_keras(False)
 
     def await_recovery(self) -> None:
         """Lets tfnb finish what it does about a fault, before new work meets the cluster half repaired."""

@@ -9,7 +9,8 @@ from typing import Any, Literal, Self
 from .._errors import Error
 from .._util import cells
 from .._util.frames import cell_name, shown_frames
-from .._util.hints import Scope, hint_for, keras_hint_for
+from .._util.hints import Scope, hint_for_error
+from .._util.logfilter import without_restart_advice
 from .modules import Copy, NotebookModules
 
 # TensorFlow quotes where a node was defined, beginning with the frames of the engine.
@@ -94,13 +95,12 @@ class Failure:
         trace, message = _with_cell_names(trace), _with_cell_names(_QUOTED_ENGINE_FRAMES.sub("", message))
         if len(message) > _LONGEST_MESSAGE:
             message = f"{message[:_LONGEST_MESSAGE]}... ({len(message):,} characters in all)"
-        from_tensorflow = type(error).__module__.startswith("tensorflow.")
         return cls(
             kind=type(error).__name__,
-            message=message,
+            message=without_restart_advice(message),
             trace=trace,
             missing_name=error.name if isinstance(error, NameError) else None,
-            hint=hint_for(message, Scope.OP_ERROR) if from_tensorflow else keras_hint_for(error),
+            hint=hint_for_error(error, Scope.TASK),
             own_error=(error.cause, error.fix) if isinstance(error, Error) else None,
             is_abort=_is_abort(error),
         )

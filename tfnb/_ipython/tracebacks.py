@@ -7,7 +7,7 @@ from typing import Any
 
 from .._util import cells
 from .._util.frames import PACKAGE_FOLDER
-from .._util.hints import keras_hint_for
+from .._util.hints import Scope, hint_for_error
 
 _INTERCEPTORS = tuple(f"{PACKAGE_FOLDER}{part}/" for part in ("_tf", "_client", "_patches"))
 
@@ -16,7 +16,7 @@ def show_tidied(showtraceback: Any, exc_tuple: Any = None, *args: Any, **kwargs:
     """Calls the shell's own `showtraceback` with a tidied traceback."""
     kind, error, traceback = exc_tuple or sys.exc_info()
     if error is not None and traceback is not None:
-        if (hint := keras_hint_for(error)) and not getattr(error, "__notes__", None):
+        if (hint := hint_for_error(error, Scope.NOTEBOOK)) and not getattr(error, "__notes__", None):
             error.add_note(f"tfnb: {hint}")
         tidied = _tidied(error, traceback)
         if isinstance(error, KeyboardInterrupt) and _ends_at_a_cell_magic(tidied):

@@ -54,7 +54,7 @@ class ProcessGroup:
         """The tasks' addresses, by job."""
         return by_job({name: slot.address for name, slot in self.slots.items()})
 
-    def open(self, logs: Path | None = None) -> None:
+    def open(self, logs: Mapping[str, Path] | None = None) -> None:
         """Makes the scratch folder, gets the hosts, and gives each task an address and a log."""
         with self._lock:
             self.raise_if_cancelled()
@@ -66,7 +66,7 @@ class ProcessGroup:
             self.backend.open(self.raise_if_cancelled)
             for position, name in enumerate(self.backend.tasks):
                 address = self.backend.reserve(name)
-                self.slots[name] = TaskSlot(name, position, address, self.scratch, logs)
+                self.slots[name] = TaskSlot(name, position, address, self.scratch, logs[name] if logs else None)
 
     def prepare(self) -> Callable[[], bool]:
         """Begins to load TensorFlow for the tasks. The result tells whether that is done."""

@@ -3,7 +3,6 @@
 import abc
 import argparse
 import functools
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .._errors import Error
+from .._launch.environment import inherited, without_cluster_options
 from .._net import sockets
 from .._spec.command import Option
 from .._spec.names import split_name
@@ -73,8 +73,9 @@ class Launcher(abc.ABC):
 
     @functools.cached_property
     def environment(self) -> dict[str, str]:
-        """The environment of `command`. It is read at the first use, by when --legacy-keras has taken effect."""
-        return {name: value for name, value in os.environ.items() if self._passes_on(name)}
+        """The environment of `command`. It has no option of the cluster: an agent may pass it on to scripts."""
+        variables = without_cluster_options(inherited())
+        return {name: value for name, value in variables.items() if self._passes_on(name)}
 
     def _passes_on(self, variable: str) -> bool:
         return True

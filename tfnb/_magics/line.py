@@ -1,5 +1,7 @@
 """Splits a magic's line into words: quotes, ``{name}`` fields and a closing comment."""
 
+import ast
+import contextlib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +16,7 @@ _PIECE = re.compile(
     re.DOTALL,
 )
 _IN_QUOTES = re.compile(rf"(?P<escaped>\{{\{{[^{{}}]*\}}\}})|{_FIELD}")
+_FORMAT = re.compile(r"[0-9]{0,2}(?:\.[0-9]{1,2})?[defg]?")
 
 
 def split(line: str, namespace: Mapping[str, Any]) -> list[str]:
@@ -39,15 +42,36 @@ def _text_of(piece: re.Match[str], namespace: Mapping[str, Any]) -> str:
     if piece["escaped"]:
         return piece["escaped"][1:-1]
     if piece["expression"]:
-        return _evaluate(piece["expression"].strip(), namespace)
+        return evaluate(piece["expression"].strip(), namespace)
     if piece["plain"]:
         return piece["plain"]
     return _IN_QUOTES.sub(lambda field: _text_of(field, namespace), piece["single"] or piece["double"] or "")
 
 
-def _evaluate(expression: str, namespace: Mapping[str, Any]) -> str:
+def names_in(field: str) -> set[str]:
+    """The names that the text between a field's braces uses; none if it is no expression."""
+    tree = _parsed(_without_format(field)[0])
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} if tree else set()
+
+
+def _parsed(expression: str) -> ast.AST | None:
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.parse(expression.strip(), mode="eval")
+    return None
+
+
+def _without_format(field: str) -> tuple[str, str]:
+    """The expression, and any format after it, as in ``index:02d``."""
+    expression, colon, spec = field.rpartition(":")
+    return (expression, spec) if colon and _FORMAT.fullmatch(spec) and not _parsed(field) else (field, "")
+
+
+def evaluate(expression: str, namespace: Mapping[str, Any]) -> str:
+    """The text that a field gives."""
+    source, spec = _without_format(expression)
     try:
-        value = eval(expression, dict(namespace))
+        value = eval(source, dict(namespace))
+        value = format(value, spec) if spec else value
     except NameError as error:
         raise Error(
             f"The line uses {{{expression}}}, but `{error.name}` is not defined in the notebook.",

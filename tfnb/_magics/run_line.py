@@ -14,8 +14,8 @@ RUN = Command(
     """Run an unchanged distributed TensorFlow program: a fresh process for each task, each with a TF_CONFIG.
 
     SHAPE is the numbers of workers and parameter servers, or job=count for any jobs. Options go before the script.
-    After it, {job}, {index}, {hosts}, {ps_hosts} and {worker_hosts} are filled in for each task. The run ends with
-    its chief or master, or else with its last worker.
+    {job}, {index}, {hosts}, {ps_hosts} and {worker_hosts} are filled in for each task, in ARGS and in --env; the
+    first two also in SCRIPT and --logs. The run ends with its chief or master, or else with its last worker.
 
         %tfrun 2 1 train.py --steps 100
         %tfrun master=1 worker=2 ps=1 --tf1 old.py --job_name={job} --task_index={index}

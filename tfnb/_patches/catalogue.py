@@ -78,6 +78,11 @@ MASTER_ADDRESS = _in_kernel(
     why="Only an answer on its master's port frees a session, and a lost host gives none",
     unsafe_to_undo="A new session would hang the kernel if its host were lost",
 )
+DEFAULT_DEVICES = _in_kernel(
+    ("mirrored_strategy.all_local_devices", "Context.num_gpus"),
+    why="In a cluster's client, the first takes every task's devices, and the second counts no GPU",
+    unsafe_to_undo="A plain `MirroredStrategy()` would hang or fail",
+)
 KERAS_CHOICE = _in_kernel(
     (
         "tensorflow.keras",
@@ -189,6 +194,11 @@ BUTTONS = _in_kernel(
     why="A widget's messages queue behind the running cell, which is just when Interrupt, Restart and Stack are needed",
     unsafe_to_undo="The buttons that are on screen have no other handler",
     library="ipykernel",
+)
+KERAS_DEVICES = _in_kernel(
+    ("distribution_lib.list_devices",),
+    why="It would list each task's CPU as one more `cpu:0`",
+    library="Keras",
 )
 PROMPTS = _on_tasks(
     ("builtins.input", "getpass.getpass", "pdb.set_trace", "sys.breakpointhook"),

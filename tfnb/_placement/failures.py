@@ -11,6 +11,7 @@ from .._spec.names import NOTEBOOK
 from .._tf import devices
 from .._tf.origins import Origins
 from .._util import listing
+from .._util.hints import Scope, missing_target_hint
 from .locations import SourceLocator, StackEntry
 from .report import Op, PlacementFinding, Reason, Severity, SourceLocation, device_text, devices_text, location_text
 from .tracelog import TraceLog
@@ -53,7 +54,9 @@ class FailureExplainer:
         ops = missing or ops
         existing = devices_text(self._existing)
         involved = listing([self._describe(op) for op in ops], most=_MOST_NAMED)
-        if missing:
+        if hint := missing_target_hint(error, Scope.NOTEBOOK if self._trace.home == NOTEBOOK else Scope.TASK):
+            message, fix = f"Placement failed, because the session can't see the device: {involved}.", hint
+        elif missing:
             message = f"Placement failed, because no such device exists: {involved}."
             fix = f"Ask for one of the devices that exist: {existing}."
         elif "EagerFunctionParams" in text:

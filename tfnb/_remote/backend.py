@@ -1,7 +1,6 @@
 """The back end that hands each task to the agent on its host."""
 
 import functools
-import os
 import secrets
 import site
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
 
+from .._launch import environment
 from .._launch.backend import Backend, Process, Program
 from .._launchers.base import spread
 from .._net import firewall
@@ -95,7 +95,7 @@ class RemoteBackend(Backend):
 
     def environment(self, extra: Mapping[str, str]) -> dict[str, str]:
         """Only what is added to each host's own: the notebook's paths and secrets stay here."""
-        inherited = {name: value for name, value in os.environ.items() if name.startswith("TF_")}
+        inherited = {name: value for name, value in environment.inherited().items() if name.startswith("TF_")}
         inherited.pop("TF_CONFIG", None)
         return inherited | dict(extra)
 

@@ -8,22 +8,27 @@ import enum
 import json
 import math
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from .._cluster.api import running_cluster
 from .._errors import Error, TaskError
-from .._launch.backend import Exit, Status
+from .._launch.backend import Exit
+from .._launch.environment import without_cluster_options
 from .._launch.group import START_TIMEOUT, ProcessGroup
 from .._launch.local import LocalBackend
 from .._launch.tasks import TaskSlot
 from .._spec.names import abbreviate
 from .._spec.options import DEFAULT_GRACE
+from .._spec.waits import Wait
 from .._stacks import analyze
-from .._util import threads
-from .._util.hints import Scope, hint_for
-from .script import Script, settings_before_import
+from .._util import events, threads
+from .._util.hints import PORT_TAKEN, Scope, hint_for
+from .deadlock import Deadlock, DeadlockDetector, have_ended
+from .script import Script
+from .status import ScriptStatus
 
 _POLL = 0.02
 # How long a failed task may take over its atexit handlers, and a ps over its last lines.
@@ -31,6 +36,11 @@ _EXIT_TIMEOUT = 3.0
 _PS_TIMEOUT = 1.0
 _TIMED_OUT = 124  # as with timeout(1)
 _LINES_OF_TRACEBACK = 24
+_LOST_A_PEER = re.compile(r"errors_impl\.(?:Unavailable|Aborted|Cancelled|DeadlineExceeded)Error|[Ss]hutdown barrier")
+_OWN_CLUSTER = (
+    "The script replaces the TF_CONFIG that it was given, so its tasks claim the same port, or wait for servers that "
+    'nobody runs. Remove that line, or set it only if there is none: os.environ.setdefault("TF_CONFIG", ...)'
+)
 
 View = Callable[["ScriptRun"], contextlib.AbstractContextManager[object]]
 
@@ -53,10 +63,12 @@ def run_script(
 ) -> dict[str, str]:
     """Runs an unchanged program once for each task of `shape`, such as ``"2 1"`` or ``{"chief": 1, "worker": 2}``.
 
-    Each gets a TF_CONFIG, and `args` with ``{job}``, ``{index}``, ``{hosts}``, ``{ps_hosts}`` and
-    ``{worker_hosts}`` filled in. The run ends `grace` seconds after its chief at the latest, or with no chief
-    when all workers have ended. Returns each task's output (its last megabyte; the folder `logs` gets all of it).
-    A failed task or a timeout raises a `TaskError` that has an ``exit_status``.
+    Each gets a TF_CONFIG, and `args` and `env` with ``{job}``, ``{index}``, ``{hosts}``, ``{ps_hosts}`` and
+    ``{worker_hosts}`` filled in; `script` and `logs` may have the first two. The run ends `grace` seconds after its
+    chief at the latest, or with no chief when all workers have ended.
+
+    Returns each task's output (its last megabyte; the folder `logs` gets all of it). A failed task, a timeout, or
+    a wait for a task that has ended raises a `TaskError` that has an ``exit_status``.
 
     The tasks run on the running cluster's hosts, if it has any. With `gpus`, each worker sees that many.
     """
@@ -102,19 +114,22 @@ class ScriptRun:
 
     def __init__(self, script: Script) -> None:
         self.script = script
-        early = settings_before_import(script.source, {**os.environ, **script.env})
+        early = script.settings_before_import()
         hosts = cluster._group.backend if (cluster := running_cluster()) else LocalBackend()
         backend = hosts.lease(script.shape.names, fresh=early is None)
         # An unchanged program may pick its own GPUs, so it sees them all unless the user says otherwise.
         self._gpus = {} if script.gpus is None else backend.gpu_variables(script.gpus, script.env)
         backend.require_room()
         self._group = ProcessGroup(backend, {**script.env, **(early or {})})
+        self._group.environment = without_cluster_options(self._group.environment, keep=[*script.env, *(early or ())])
         self.slots: list[TaskSlot] = []
         self.overdue: list[TaskSlot] = []  # still at work when the grace period ended
-        self._statuses: dict[TaskSlot, Status] = {}
-        self._failures: dict[TaskSlot, Status] = {}  # with no code, if it died before it could give one
+        self._statuses: dict[TaskSlot, ScriptStatus] = {}
+        self._failures: dict[TaskSlot, ScriptStatus] = {}  # with no code, if it died before it could give one
         self._stopped: list[TaskSlot] = []
         self._announced: dict[TaskSlot, ScriptState] = {}
+        self._detector = DeadlockDetector()
+        self._deadlock: Deadlock | None = None
         self._abort: BaseException | None = None
         self._last_poll = time.time()
         self._deadline = time.monotonic() + (script.timeout or math.inf)
@@ -162,8 +177,11 @@ class ScriptRun:
             if not self._wait(is_ready, START_TIMEOUT):
                 raise Error(f"TensorFlow did not load in {START_TIMEOUT} s.", "Check the host's load, and try again.")
             self._launch()
-            self._wait(self._work_is_over, math.inf)
-            self._allow_grace()
+            self._wait(lambda: self._work_is_over() or self._is_deadlocked(), math.inf)
+            error = self._deadlock_error() if self._is_deadlocked() and not self._work_is_over() else None
+            self._allow_grace(is_done=not error)
+            if error and not self._failures:
+                raise error
             if self._failures:
                 self._wait(lambda: all(map(_exit_of, self._failures)), _EXIT_TIMEOUT, despite_failure=True)
         finally:
@@ -174,22 +192,32 @@ class ScriptRun:
             raise self._failure_error()
 
     def _launch(self) -> None:
-        group, original = self._group, Path(self.script.path).absolute()
-        hosts, paths = group.addresses, group.backend.upload(original)
+        group, script, hosts = self._group, self.script, self._group.addresses
+        # First, so that a mistake in a placeholder starts nothing.
+        filled = {slot: (script.argv(slot.name, hosts), script.variables(slot.name, hosts)) for slot in self.slots}
+        uploads = self._upload()
         for slot in self.slots:
             # An evaluator runs no server, and TensorFlow would wait for one at any address that is listed.
             cluster = {job: listed for job, listed in hosts.items() if job != "evaluator" or job == slot.job}
             tf_config = {"cluster": cluster, "task": {"type": slot.job, "index": slot.index}}
-            given, *args = self.script.argv(slot.name, hosts)
+            (given, *args), own_variables = filled[slot]
+            path = uploads[given][slot.name]
             settings = {
-                "path": str(paths[slot.name]),
-                "argv": [given if paths[slot.name] == original else str(paths[slot.name]), *args],
+                "path": str(path),
+                "argv": [given if path == Path(given).absolute() else str(path), *args],
                 "tf1": self.script.tf1,
                 "status": str(slot.status_path),
             }
             variables = {"TF_CONFIG": json.dumps(tf_config), "MPLBACKEND": self.script.plotting_backend}
-            environment = group.environment | variables | self._gpus.get(slot.name, {})
+            environment = group.environment | variables | own_variables | self._gpus.get(slot.name, {})
             threads.uninterrupted("launch", group.launch, slot, "tfnb._scripts.script_main", settings, environment)
+
+    def _upload(self) -> dict[str, dict[str, Path]]:
+        """By script, the path at which each task finds it."""
+        backend, files = self._group.backend, {given: Path(given).absolute() for given in self.script.paths.values()}
+        if not backend.is_local and len({file.resolve().parent for file in files.values()}) > 1:
+            raise Error("On other hosts, the tasks' scripts must be in one folder.", "Name them as in: {job}.py")
+        return {given: backend.upload(file) for given, file in files.items()}
 
     def _work_is_over(self) -> bool:
         trainers = [slot for slot in self.slots if slot.name in self.script.shape.trainers] or self.slots
@@ -199,15 +227,24 @@ class ScriptRun:
         # With none ended, all may be servers that wait for a client elsewhere.
         return any(map(_exit_of, trainers)) and not self._at_work(trainers)
 
-    def _allow_grace(self) -> None:
+    def _is_deadlocked(self) -> bool:
+        return bool(self._deadlock and self._deadlock.is_certain)
+
+    def _allow_grace(self, is_done: bool) -> None:
         others = [slot for slot in self.slots if slot.job != "ps"]
         # The work is done, so a timeout now only cuts the grace period short.
         grace = min(self.script.grace, self._deadline - time.monotonic())
         self._deadline = math.inf
-        if self._wait(lambda: not self._at_work(others), grace):
+        evaluators = [slot for slot in others if slot.job == "evaluator"]
+        self._wait(lambda: not self._at_work(evaluators if self._is_deadlocked() else others), grace)
+        if not self._at_work(others):
             self._wait(lambda: not self._at_work(self.slots), min(grace, _PS_TIMEOUT))
-        else:
-            self.overdue = self._at_work(others)
+        elif not self._failures:
+            # More grace would not help those.
+            deadlock = self._deadlock if self._is_deadlocked() else None
+            self.overdue = self._at_work(evaluators if deadlock else others)
+            if deadlock and is_done:
+                events.notify(f"Stopped {abbreviate(deadlock.waits)} before the script's end: {deadlock.cause}")
 
     def _at_work(self, slots: Iterable[TaskSlot]) -> list[TaskSlot]:
         return [slot for slot in slots if not _exit_of(slot) and not self._has_joined(slot)]
@@ -235,17 +272,27 @@ class ScriptRun:
         last_poll, self._last_poll = self._last_poll, time.time()
         for slot in self.slots:
             exit = _exit_of(slot)
-            if status := Status.read(slot.status_path):
+            if status := ScriptStatus.read(slot.status_path):
                 self._statuses[slot] = status
             if slot not in self._failures:
                 if status and status.code:
                     self._failures[slot] = status
-                elif exit and exit.code != 0 and not (exit.code is None and status and not status.joined):
+                elif exit and exit.code != 0 and not (exit.code is None and status and status.returned):
                     # It may have died at any time since the last poll, and so before the errors that this caused.
-                    self._failures[slot] = Status(time=last_poll)
+                    self._failures[slot] = ScriptStatus(time=last_poll)
             if (state := self.state(slot)) != self._announced.get(slot):
                 self._announced[slot] = state
                 slot.announce()
+        ended = self._ended()
+        remaining = [slot for slot in self.slots if slot not in ended and slot.job != "evaluator"]
+        statuses = {slot.name: self._statuses.get(slot) for slot in remaining}
+        self._deadlock = self._detector.find(statuses, [slot.name for slot in ended])
+
+    def _ended(self) -> list[TaskSlot]:
+        """The tasks that others may need, and whose scripts have run to their end."""
+        finished = [slot for slot, status in self._statuses.items() if status.finished]
+        servers = [slot for slot in self.slots if slot.job != "evaluator" and slot not in self._failures]
+        return [slot for slot in servers if slot in finished or (_exit_of(slot) and slot not in self._stopped)]
 
     def _failure_error(self) -> RunError:
         first, *later = sorted(self._failures, key=lambda slot: self._failures[slot].time)
@@ -255,21 +302,50 @@ class ScriptRun:
         lines = [f"{first.name} failed ({exit}).", _shortened(status.error) or first.log.last_lines(0)]
         if later:
             lines.append(f"Also failed: {_names(later)}")
-        if stopped := [slot for slot in self._stopped if slot not in self._failures]:
+        ended = self._ended()
+        if stopped := [slot for slot in self._stopped if slot not in self._failures and slot not in ended]:
             lines.append(f"Stopped: {_names(stopped)}")
         code, scope = exit.code or 1, Scope.TF1_SCRIPT if self.script.tf1 else Scope.TF2_SCRIPT
-        hint = hint_for(status.error + first.log.last_lines(0, lines=40), scope)
+        text = status.error + first.log.last_lines(0, lines=40)
+        hint = status.hint or hint_for(text, scope)
+        if status.has_own_cluster and PORT_TAKEN in text:
+            hint = _OWN_CLUSTER
+        elif not hint and ended and _LOST_A_PEER.search(text):
+            hint = (
+                f"{have_ended([slot.name for slot in ended])}, while {first.name} may still have needed it. Workers "
+                "must run the same collectives, and a server must stay until the others are done."
+            )
         return RunError("\n".join(filter(None, lines)), hint or "", code if code > 0 else 128 - code)
 
+    def _deadlock_error(self) -> RunError:
+        assert self._deadlock
+        fix = _OWN_CLUSTER if self._waits_for_own_cluster() else self._deadlock.fix
+        return RunError(f"{self._deadlock.cause} The run can't go on, and was stopped.{self._stacks()}", fix)
+
     def _timeout_error(self) -> RunError:
-        busy = self._at_work(self.slots) or [slot for slot in self.slots if not _exit_of(slot)]
+        ended = self._ended()
+        remaining = [slot for slot in self.slots if not _exit_of(slot)]
+        busy = self._at_work(slot for slot in remaining if slot not in ended) or remaining
+        cause = f"The run passed its timeout of {self.script.timeout:g} s, and was stopped. Unfinished: {_names(busy)}"
+        fix = "If it needs longer, give a larger --timeout."
+        if self._waits_for_own_cluster():
+            fix = _OWN_CLUSTER
+        elif self._deadlock:
+            cause, fix = f"{cause}\n{self._deadlock.cause}", self._deadlock.fix
+        elif ended:
+            cause += f"\n{have_ended([slot.name for slot in ended])}."
+            fix = f"If {_names(busy)} waits for {_names(ended)}, more time won't help. Else give a larger --timeout."
+        elif busy and all(slot in self._statuses and self._statuses[slot].wait for slot in busy):
+            fix = "Every task waits for another, so more time won't help. Check each one's part at the lines above."
+        return RunError(cause + self._stacks(), fix, _TIMED_OUT)
+
+    def _waits_for_own_cluster(self) -> bool:
+        statuses = self._statuses.values()
+        return any(status.has_own_cluster and status.wait in (Wait.STRATEGY, Wait.SERVERS) for status in statuses)
+
+    def _stacks(self) -> str:
         groups = analyze.group_stacks(self.stack_targets())
-        return RunError(
-            f"The run passed its timeout of {self.script.timeout:g} s, and was stopped. Unfinished: {_names(busy)}"
-            + "".join(f"\n{analyze.describe([group])}" for group in groups if group.threads),
-            "If it needs longer, give a larger --timeout.",
-            _TIMED_OUT,
-        )
+        return "".join(f"\n{analyze.describe([group])}" for group in groups if group.threads)
 
 
 def _exit_of(slot: TaskSlot) -> Exit | None:

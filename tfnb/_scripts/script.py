@@ -12,15 +12,11 @@ from typing import Any
 from .._client.keras_choice import require_legacy_keras
 from .._errors import Error
 from .._launch.environment import is_read_at_import
-from .._spec.names import split_name
+from .._launch.gpus import VISIBLE
 from .._spec.options import checked_environment, checked_gpus, require_seconds
+from .._spec.placeholders import Template, values_for
 from .._spec.shape import Shape
 from .._util import did_you_mean
-
-_JOBS_WITH_HOSTS = ("ps", "worker", "chief", "master")
-PLACEHOLDERS = ("job", "index", "hosts", *(f"{job}_hosts" for job in _JOBS_WITH_HOSTS))
-_NAMES = "|".join(PLACEHOLDERS)
-_PLACEHOLDER = re.compile(rf"\{{(?P<escaped>\{{(?:{_NAMES})\}})\}}|\{{(?P<name>{_NAMES})\}}")
 
 _LIBRARIES = ("tensorflow", "keras", "tf_keras")
 # Often set for each task, and read only when the runtime starts.
@@ -45,22 +41,41 @@ class Script:
         gpus: int | None,
     ) -> None:
         self.shape = Shape.of(shape, "") if isinstance(shape, Mapping) else Shape.parse(str(shape), "")
-        if not isinstance(path, str | os.PathLike):
+        if not isinstance(path, str | os.PathLike | Template):
             raise Error(f"The script is {path!r}.", "Give the path of a Python file.")
-        self.path: str = os.path.expanduser(path)  # noqa: PTH111 (Path would drop the ./ that sys.argv[0] should keep)
+        self.path = str(path)  # as given
+        self.paths = self._by_task(path)
         if timeout is not None:
             require_seconds("timeout", timeout)
         if grace != 0:
             require_seconds("grace period", grace)
         self.tf1, self.timeout, self.grace = tf1, timeout, grace
-        self.env = _keras_choice(tf1, legacy_keras)
-        self.env |= checked_environment(env, "Describe the cluster with the run's shape.")
+        checked_environment(env, "Describe the cluster with the run's shape.")
+        templates = {name: Template.of(value) for name, value in (env or {}).items()}
+        if odd := [name for name in templates if "{" in name]:
+            raise Error(f"The variable's name {odd[0]} has braces.", "Placeholders go in the value: NAME={index}")
+        self._task_env = {name: value for name, value in templates.items() if value.uses_placeholders(self.shape.jobs)}
+        self.env = _keras_choice(tf1, legacy_keras)  # what all tasks have in common
+        self.env |= {name: value.text for name, value in templates.items() if name not in self._task_env}
         self.gpus = checked_gpus(gpus)
-        self.source = _source_of(self.path)
+        if self.gpus is not None and VISIBLE in self._task_env:
+            raise Error(f"Both --gpus and {VISIBLE} choose each task's GPUs.", "Leave out one of them.")
+        self._sources = [_source_of(path) for path in dict.fromkeys(self.paths.values())]
         if isinstance(args, str | bytes) or not isinstance(args, Iterable):
             raise Error(f"args is {args!r}.", 'Give a list, as in: ["--steps", "100"]')
-        self.args = [str(arg) for arg in args]
-        self.logs = _folder(logs)
+        self._args = list(map(Template.of, args))
+        self.logs = {} if logs is None else {task: _folder(path) for task, path in self._by_task(logs).items()}
+
+    def _by_task(self, path: Any) -> dict[str, str]:
+        template = Template.of(os.fspath(path) if isinstance(path, os.PathLike) else path)
+        # Path would drop the ./ that sys.argv[0] should keep.
+        return {task: os.path.expanduser(template.fill(values_for(task))) for task in self.shape.names}  # noqa: PTH111
+
+    def settings_before_import(self) -> dict[str, str] | None:
+        """What every task sets for TensorFlow's import. None if each task must import it for itself."""
+        first, *others = (settings_before_import(source, {**os.environ, **self.env}) for source in self._sources)
+        own = (name for name in self._task_env if is_read_at_import(name) and name not in _READ_LATER)
+        return None if any(own) or any(other != first for other in others) else first
 
     @property
     def plotting_backend(self) -> str:
@@ -70,11 +85,12 @@ class Script:
 
     def argv(self, task: str, hosts: Mapping[str, Sequence[str]]) -> list[str]:
         """The task's command line. `hosts` has the addresses of each job."""
-        job, index = split_name(task)
-        values = {"job": job, "index": str(index), "hosts": ",".join(a for listed in hosts.values() for a in listed)}
-        values |= {f"{name}_hosts": ",".join(hosts.get(name, ())) for name in _JOBS_WITH_HOSTS}
-        filled = (_PLACEHOLDER.sub(lambda found: found["escaped"] or values[found["name"]], arg) for arg in self.args)
-        return [self.path, *filled]
+        values = values_for(task, hosts)
+        return [self.paths[task], *(word for arg in self._args for word in arg.words(values))]
+
+    def variables(self, task: str, hosts: Mapping[str, Sequence[str]]) -> dict[str, str]:
+        """The variables that have placeholders, as the task gets them."""
+        return {name: value.fill(values_for(task, hosts)) for name, value in self._task_env.items()}
 
 
 def _source_of(path: str) -> bytes:
@@ -100,10 +116,8 @@ def _keras_choice(tf1: bool, legacy_keras: bool) -> dict[str, str]:
     return {"TF_USE_LEGACY_KERAS": "1"} if legacy_keras or (tf1 and importlib.util.find_spec("tf_keras")) else {}
 
 
-def _folder(logs: str | os.PathLike[str] | None) -> Path | None:
-    if logs is None:
-        return None
-    folder = Path(logs).expanduser().absolute()
+def _folder(logs: str) -> Path:
+    folder = Path(logs).absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -1,12 +1,12 @@
 """A script's process: what ``python script.py args`` does, in a Python that may already be running."""
 
+import atexit
 import builtins
 import json
 import os
 import pkgutil
 import subprocess
 import sys
-import threading
 import traceback
 import types
 from importlib.machinery import SourceFileLoader
@@ -15,27 +15,20 @@ from typing import Any
 
 import wrapt
 
-from .._launch.backend import Status
 from .._launch.entry import OrderlyExit
+from .._util.hints import Scope, missing_target_hint
 from . import hooks
+from .reporter import StatusReporter
+from .status import ScriptStatus
 
 
 def run(settings: dict[str, Any]) -> None:
-    script, status_path, pid = Path(settings["path"]), settings["status"], os.getpid()
-
-    def report(status: Status) -> None:
-        if os.getpid() == pid and threading.current_thread() is threading.main_thread():
-            status.write(status_path)
-
-    def report_joins(_: object) -> None:
-        from .._tf import servers
-
-        servers.before_join(lambda: report(Status(joined=True)))
-
+    script, reporter = Path(settings["path"]), StatusReporter(settings["status"])
+    atexit.register(reporter.report, finished=True)  # before the script's own handlers, so that it runs after them
     search_path = _plain_search_path()
     hooks.export_to_children(settings["tf1"])
     hooks.install()
-    wrapt.register_post_import_hook(report_joins, "tensorflow")
+    wrapt.register_post_import_hook(lambda _: reporter.watch_tensorflow(), "tensorflow")
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()  # a fork copies NumPy's state; Python's own generator reseeds itself
     if matplotlib := sys.modules.get("matplotlib"):
@@ -45,7 +38,9 @@ def run(settings: dict[str, Any]) -> None:
     _forget_modules_hidden_by(sys.path[0])
     ending = _execute(script, _new_main_module(script))
     # A failed task can be slow to exit: MultiWorkerMirroredStrategy's destructor waits for the other workers.
-    report(ending)
+    reporter.report(
+        returned=True, joined=False, code=ending.code, error=ending.error, hint=ending.hint, time=ending.time
+    )
     raise OrderlyExit(ending.code)
 
 
@@ -75,17 +70,18 @@ def _new_main_module(script: Path) -> types.ModuleType:
     return main
 
 
-def _execute(script: Path, main: types.ModuleType) -> Status:
+def _execute(script: Path, main: types.ModuleType) -> ScriptStatus:
     try:
         exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), vars(main))
     except SystemExit as request:
         if isinstance(request.code, int | None):
-            return Status(code=(request.code or 0) & 0xFF)
+            return ScriptStatus(code=(request.code or 0) & 0xFF)
         print(request.code, file=sys.stderr)
-        return Status(code=1)
+        return ScriptStatus(code=1)
     except BaseException as error:
         assert error.__traceback__
         error.__traceback__ = error.__traceback__.tb_next  # without this frame
         sys.excepthook(type(error), error, error.__traceback__)
-        return Status(code=1, error="".join(traceback.format_exception(error)))
-    return Status()
+        hint = missing_target_hint(error, Scope.TF1_SCRIPT) or ""
+        return ScriptStatus(code=1, error="".join(traceback.format_exception(error)), hint=hint)
+    return ScriptStatus()

@@ -2,6 +2,7 @@
 
 import ast
 import codecs
+import ipaddress
 import json
 import os
 import re
@@ -20,7 +21,9 @@ _EXAMPLE = (
     '"task": {"type": "worker", "index": 0}}'
 )
 _LARGEST_FILE = 1 << 24
-_ADDRESS = re.compile(r"(?:[\w+]+://)?(?:\[[^\s\]]+\]|[^\s,/\[\]]*):(?P<port>[0-9]{1,5})")
+_ADDRESS = re.compile(r"(?:[\w+]+://)?(?P<host>[^\s,/]*):(?P<port>[0-9]{1,5})")
+# With underscores, which Docker's names have, and the letters of any script.
+_HOST_NAME = re.compile(r"(?!-)[\w-]{1,63}(?:\.(?!-)[\w-]{1,63})*\.?")
 _SHELL_ASSIGNMENT = re.compile(r"(?:export\s+)?TF_CONFIG\s*=\s*(?P<value>.*?);?", re.DOTALL)
 # Strings come first, so that nothing inside one is taken for a comment.
 _STRING_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')|(?://|#)[^\n]*|/\*[\s\S]*?\*/""")
@@ -175,7 +178,31 @@ def _tasks_of(job: Any, tasks: Any) -> dict[int, str]:
                 f"The address of {job}:{index} is {_brief(address)}.",
                 "Give one host and its port number (at most 65535), with no spaces, as in: host1:2222",
             )
+        if fix := _fix_for_host(match["host"], match["port"]):
+            raise Error(f"The address of {job}:{index} is {_brief(address)}, and that has no valid host.", fix)
     return dict(sorted(addresses.items()))
+
+
+def _fix_for_host(host: str, port: str) -> str | None:
+    """What to write instead, unless it is a name, an IP address, or empty, which stands for this host."""
+    if "@" in host:
+        return f"A server has no login. Leave out the user's name: {host.rpartition('@')[2]}:{port}"
+    if _ip_version(host) == 6:
+        return f"Put an IPv6 address in brackets: [{host}]:{port}"
+    if host.startswith("[") and host.endswith("]"):
+        is_valid = _ip_version(host[1:-1]) == 6
+    elif re.fullmatch(r"[0-9.]+", host) and "." in host:  # with no dot, it may be a container's id
+        is_valid = _ip_version(host) == 4
+    else:
+        is_valid = not host or bool(_HOST_NAME.fullmatch(host))
+    return None if is_valid else "Give a host's name or its IP address, as in: host1:2222, 10.0.0.5:2222, [::1]:2222"
+
+
+def _ip_version(text: str) -> int | None:
+    try:
+        return ipaddress.ip_address(text).version
+    except ValueError:
+        return None
 
 
 def _index(owner: str, value: Any) -> int:

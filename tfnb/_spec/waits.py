@@ -11,6 +11,7 @@ class Wait(enum.StrEnum):
     FULL_QUEUE = "for room in a queue"
     GRADIENTS = "for the other workers' gradients"
     STRATEGY = "for the other workers to make the strategy"
+    SERVERS = "for the other tasks' servers to answer"
     ROUND = "for the other workers to begin the cell"
     CHIEF = "for the chief to initialise the shared variables"
     JOIN = "in server.join(), which never returns"
@@ -21,3 +22,4 @@ class Wait(enum.StrEnum):
 # Those that neither an interrupt nor tfnb's abort of the collectives can end.
 BLOCKING = {Wait.EMPTY_QUEUE, Wait.FULL_QUEUE, Wait.GRADIENTS, Wait.JOIN}
 ON_PEERS = set(Wait) - {Wait.JOIN, Wait.SCHEDULED, Wait.DATASET}  # those that only another task can end
+IN_A_QUEUE = {Wait.EMPTY_QUEUE, Wait.FULL_QUEUE, Wait.GRADIENTS}

@@ -10,6 +10,8 @@ import tensorflow as tf
 from tensorflow.python.distribute.coordinator import cluster_coordinator as coordination
 
 from .._patches.catalogue import COORDINATOR_DESTRUCTOR, COORDINATOR_FAILURES, COORDINATOR_LOG
+from .._util.hints import EXHAUSTED_DATASET
+from .errors import append_to_message
 
 _FAILURES = (tf.errors.OpError, coordination.ClosureInputError, coordination.ClosureAbortedError, TypeError)
 _DRAIN_TIMEOUT = 5
@@ -63,7 +65,12 @@ def _execute_on(original: Any, self: Any, worker: Any) -> None:
     monitor = worker._cluster._tfnb_monitor
     if monitor.fatal_error() or monitor.worker_is_lost(worker.device_name):
         raise tf.errors.UnavailableError(None, None, f"{worker.device_name} can't run functions now.")
-    original(self, worker)
+    try:
+        original(self, worker)
+    except tf.errors.OutOfRangeError as error:
+        if "End of sequence" in error.message:
+            append_to_message(error, f"tfnb: {EXHAUSTED_DATASET}")
+        raise
 
 
 @contextlib.contextmanager

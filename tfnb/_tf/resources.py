@@ -3,6 +3,9 @@
 import contextlib
 import functools
 import gc
+import itertools
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,6 +24,7 @@ from tensorflow.python.trackable.resource import CapturableResource
 from .._patches.catalogue import DELETIONS, VARIABLE_CREATION
 
 _Variable = resource_variable_ops.BaseResourceVariable
+_FRAMES_TO_THE_MAKER = 12
 _TABLES = (lookup_ops.StaticHashTable, lookup_ops.MutableHashTable)
 
 
@@ -30,10 +34,20 @@ def on_variable_created(callback: Callable[[Any], None]) -> None:
     def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
         # Each assign() returns an _UnreadVariable, another object for the same variable.
-        if is_eager_tensor(self._handle) and not isinstance(self, resource_variable_ops._UnreadVariable):
+        is_alias = isinstance(self, resource_variable_ops._UnreadVariable)
+        if is_eager_tensor(self._handle) and not is_alias and not is_joining_shards():
             callback(self)
 
     VARIABLE_CREATION.wrap(_Variable, "__init__", init)
+
+
+def is_joining_shards() -> bool:
+    """Whether this thread is constructing a ShardedVariable.
+
+    That makes one more variable, of the whole shape, which stands for it in a SavedModel and never holds a value.
+    """
+    callers = itertools.islice(traceback.walk_stack(sys._getframe()), _FRAMES_TO_THE_MAKER)
+    return any(frame.f_code is ShardedVariableMixin.__init__.__code__ for frame, _ in callers)
 
 
 def intercept_deletions(handler: Callable[[str | None, Callable[[], None]], None]) -> None:

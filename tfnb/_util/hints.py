@@ -3,14 +3,31 @@
 import enum
 import re
 import traceback
+from types import FrameType
 
 _REMOVED = (
     r"(?:tensorflow[\w.]*' has no attribute '{0}'|No module named 'tensorflow[\w.]*\.{0}'"
     r"|cannot import name '{0}' from 'tensorflow)"
 )
 
+_SETTING_TOO_LATE = r"cannot be modified after (?:initialization|being initialized)"
+PORT_TAKEN = "Could not start gRPC server"
+_TASKS_DEVICE = r"(?s)(?:Cannot assign a device|Could not satisfy).*/job:(?!localhost\b)"
+
+EXHAUSTED_DATASET = (
+    "A worker has reached the end of its dataset. Each worker has an iterator of its own, and gets the next step "
+    "whenever it is free, so nobody knows how many it will take. End the dataset with .repeat(), and count the steps."
+)
+
 # Each table has hints by pattern. The first that matches is given.
-_OP_ERRORS = {
+_COORDINATOR_ERRORS = {
+    r"Expects 1 arguments, but 0 is provided.*\[Op:Identity\]": (
+        "A scheduled function can't return a value that was made in the coordinator's process, and that is where "
+        "tf.py_function and tf.numpy_function run. Return the result of a TensorFlow op on that value, or replace "
+        "the Python function with TensorFlow's ops, which also saves a round trip at each step."
+    ),
+}
+_OP_ERRORS = _COORDINATOR_ERRORS | {
     r"Unable to find the relevant tensor remote_handle|contains an invalid device"
     r"|Unable to find a context_id|No worker known as": (
         "A value that this call uses lived on a task that has since been restarted or stopped. "
@@ -41,7 +58,42 @@ _KERAS_ERRORS = {
         "with strategy.run, which works with Keras 3, or start the cluster with --legacy-keras and use tf.keras."
     ),
 }
-_SCRIPT_ERRORS = {
+_NOTEBOOK_ERRORS = {
+    _SETTING_TOO_LATE: (
+        "TensorFlow fixes its threads and devices at its first op, or when a cluster starts. Restart the kernel, and "
+        "make this call before both. For the tasks, %tfcluster start has --threads, --cpus and --gpus."
+    ),
+    PORT_TAKEN: (
+        "The server's port is taken, or its address is not valid. The cluster's tasks run their servers already: "
+        'use tfnb.current()["worker:0"].target. For servers of your own, use tfnb.create_local_cluster.'
+    ),
+}
+_TASK_ERRORS = {
+    _SETTING_TOO_LATE: (
+        "TensorFlow fixes a task's threads and devices at its first op. Start the cluster with --threads, --cpus or "
+        "--gpus instead; or run %tfcluster restart, and make this call first in the next task cell."
+    ),
+    PORT_TAKEN: (
+        "The server's port is taken, or its address is not valid. This task runs a server already: use task.server, "
+        "task.target and task.spec. A program that starts its own servers runs with %tfrun."
+    ),
+    r"End of sequence": (
+        "This task has reached the end of its dataset. End the dataset with .repeat() and count the steps, so that "
+        "every worker takes the same number, or make a new iterator for each epoch."
+    ),
+}
+_SCRIPT_ERRORS = _COORDINATOR_ERRORS | {
+    _SETTING_TOO_LATE + "|Collective ops must be configured at program startup": (
+        "TensorFlow fixes its threads, devices and collectives at its first op. Move this call up, to just after the "
+        "imports: tf.config's calls first, then the strategy, then any op, dataset or model."
+    ),
+    PORT_TAKEN: (
+        "The server's port is taken. If the script has fixed addresses, or the same job and index for every task, "
+        "then the tasks claim one port. Read them from TF_CONFIG, or pass {job}, {index}, {ps_hosts} and "
+        "{worker_hosts} as arguments. A task that makes a MultiWorkerMirroredStrategy needs no Server of its own."
+    ),
+    r"(?s)End of sequence.*EagerService": EXHAUSTED_DATASET,
+    r"End of sequence": _TASK_ERRORS["End of sequence"],
     _REMOVED.format("contrib"): (
         "tf.contrib was removed in TensorFlow 2.0, and --tf1 can't bring it back. Replace that call: most of it "
         "moved to tf.layers, tf.nn.rnn_cell, tf.data, or the tf_slim package."
@@ -84,18 +136,47 @@ _TF1_CODE_ERRORS = {
 class Scope(enum.Enum):
     """Where an error was met, and the hints that apply there."""
 
-    OP_ERROR = _OP_ERRORS  # a TensorFlow error, in the notebook or in a task cell
-    KERAS_ERROR = _KERAS_ERRORS  # any other error there that passed through Keras 3
+    OP_ERROR = _OP_ERRORS  # an op's error, in the notebook or on a task
+    NOTEBOOK = _NOTEBOOK_ERRORS  # any error that ends a cell of the notebook
+    TASK = _TASK_ERRORS  # any error that ends code on a task
+    KERAS_ERROR = _KERAS_ERRORS  # an error in either place that passed through Keras 3
     TF1_SCRIPT = _SCRIPT_ERRORS  # a script's failure under --tf1
     TF2_SCRIPT = _TF1_CODE_ERRORS | _SCRIPT_ERRORS
+
+
+_TARGETS = {Scope.NOTEBOOK: 'tfnb.current()["worker:0"].target', Scope.TASK: "task.target"}
 
 
 def hint_for(text: str, scope: Scope) -> str | None:
     return next((hint for pattern, hint in scope.value.items() if re.search(pattern, text)), None)
 
 
-def keras_hint_for(error: BaseException) -> str | None:
-    """The hint for an error of Keras 3. Those are plain Python errors, which the hooks on OpError never see."""
-    frames = traceback.walk_tb(error.__traceback__)
-    from_keras_3 = any(frame.f_globals.get("__name__", "").startswith("keras.") for frame, _ in frames)
-    return hint_for(str(error), Scope.KERAS_ERROR) if from_keras_3 else None
+def hint_for_error(error: BaseException, scope: Scope) -> str | None:
+    """The hint for an error that ended the user's code. Its traceback tells what its text does not."""
+    if hint := missing_target_hint(error, scope):
+        return hint
+    packages = {str(frame.f_globals.get("__name__")).partition(".")[0] for frame in _frames(error)}
+    is_op_error = type(error).__module__.startswith("tensorflow.")
+    applies = {
+        scope: is_op_error or "tensorflow" in packages,
+        Scope.OP_ERROR: is_op_error and scope is Scope.TASK,  # in the notebook, its message has the hint already
+        Scope.KERAS_ERROR: "keras" in packages,
+    }
+    return next(filter(None, (hint_for(str(error), table) for table in applies if applies[table])), None)
+
+
+def missing_target_hint(error: BaseException, scope: Scope) -> str | None:
+    """The hint for a TF1 session that has no target, and was asked for a task's device."""
+    calls = (frame for frame in _frames(error) if frame.f_code.co_filename.endswith("/python/client/session.py"))
+    targets = [getattr(frame.f_locals.get("self"), "sess_str", None) for frame in calls]
+    if not {"", b""} & set(targets) or not re.search(_TASKS_DEVICE, str(error)):
+        return None
+    target = _TARGETS.get(scope, "server.target")
+    return (
+        "This session has no target, so it sees only its own process's devices, and none of the tasks'. "
+        f"Give it one: Session({target}), or MonitoredTrainingSession({target})."
+    )
+
+
+def _frames(error: BaseException) -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]

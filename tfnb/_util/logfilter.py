@@ -13,9 +13,14 @@ COLLECTIVES_ABORTED = "tfnb ended the collectives of all workers:"
 
 # The prefix of a C++ log line, in the old style and in Abseil's.
 _PREFIX = r"(?:\d{4}-\d\d-\d\d [\d:.]+: %s \S*?|%s\d{4} [\d:.]+ +\d+ )"
-# What follows the first line: the path of a status, gRPC's details, a graph's node, or a printed protocol buffer.
+# TensorFlow ends the error of an aborted collective with this. tfnb renews the collectives, so it is not true.
+_RESTART_ADVICE = "The error could be from a previous operation. Restart your program to reset."
+# What follows the first line: more of an error, gRPC's details, a graph's node, the path of a status, or a printed
+# protocol buffer.
 _CONTINUATION = (
-    r"(?:Additional GRPC error information .*\n:.*\n|This could happen if the remote target .*\n|\t \[\[.*\n)*"
+    r"(?:Additional GRPC error information .*\n:.*\n|This could happen if the remote target .*\n|\t \[\[.*\n"
+    rf"|{_RESTART_ADVICE}.*\n|Encountered when executing an operation using EagerExecutor.*\n"
+    r"|  \(\d+\) [A-Z_]+: .*\n|\d+ (?:successful operations|derived errors ignored)\..*\n)*"
     r"(?:=== Source Location Trace: === ?\n(?:\S+:\d+\n)*\n?|(?=\w+ \{\n)(?:\w+ \{\n|  .*\n|\}\n|\w+: \S+\n)+\n)?"
     r'(?:" and grpc_error_string = .*\n)?'
 )
@@ -55,11 +60,18 @@ _NOISE = re.compile(
             # A profile's start and end, and the refusal by which tfnb knows that a task has begun to record.
             _log_lines("I", "profiler_session|save_profile"),
             _log_lines("E", r"profiler_\w+", ".*Another profiling session active"),
+            # Every task of a traced TF1 session that has no GPU.
+            _log_lines("W", "xplane_to_step_stats", "GPU trace was not collected"),
             # Other tasks' lines about a death, which tfnb reports itself. They can come later, in another cell.
             _log_lines("W", "local_rendezvous", r".*status: (?:UNAVAILABLE|CANCELLED|ABORTED: Step \S+ cancelled)"),
             _log_lines("[IW]", "local_rendezvous|grpc_worker_service", "(?:.* item|RecvTensor) cancelled"),
+            _log_lines("E", "ring_alg", r"Aborting \w+ with (?:UNAVAILABLE|CANCELLED)"),
+            _log_lines(
+                "E", "base_collective_executor", r"\S+StartAbort UNAVAILABLE: .*(?:Socket closed|reset by peer)"
+            ),
             # Whenever Python collects a function that spans tasks, or a tensor of a task that was restarted.
             _log_lines("I", "kernel_and_device", "Ignoring error status when releasing .* not yet implemented"),
+            _log_lines("E", "function_handle_cache", "Failed to clear function handle cache: .* not yet implemented"),
             _log_lines("W", "destroy_tensor_handle_node", "Ignoring an error encountered when deleting remote"),
             _log_lines("I", "remote_tensor_handle_data", "Unable to destroy remote .* is no longer available"),
             # The cell's own error says why tfnb ended the collectives.
@@ -78,7 +90,15 @@ _diverted: deque[str] = deque(maxlen=1000)
 
 
 def without_noise(text: str) -> str:
-    return _NOISE.sub("", text) if ".cc:" in text or ".h:" in text or "absl::" in text else text
+    if ".cc:" not in text and ".h:" not in text and "absl::" not in text:
+        return text
+    rest = _NOISE.sub("", text)
+    return _ANY_LOG.sub(lambda message: without_restart_advice(message[0]), rest) if _RESTART_ADVICE in rest else rest
+
+
+def without_restart_advice(message: str) -> str:
+    """An error or a log message of TensorFlow's, without its advice to restart after an aborted collective."""
+    return message.replace(f"\n{_RESTART_ADVICE}", "")
 
 
 def set_aside_noise(text: str) -> str:
