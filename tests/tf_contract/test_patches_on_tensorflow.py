@@ -21,7 +21,7 @@ def ignore(*_):
 
 
 def install_lasting_patches():
-    from tfnb._tf import collectives, context, coordinator, default_devices, errors, resources, servers, sessions
+    from tfnb._tf import collectives, context, coordinator, datasets, default_devices, errors, resources, servers, sessions
 
     context.wrap_first_initialization(lambda initialize: initialize())
     context.intercept_cluster_changes(ignore, ignore)
@@ -33,6 +33,7 @@ def install_lasting_patches():
     sessions.wrap_master_calls(lambda _: contextlib.nullcontext(), lambda _: False)
     sessions.reroute_masters(str)
     collectives.intercept_strategies(ignore)
+    datasets.intercept_distribution(ignore, ignore)
     sessions.before_session_runs(ignore)
     sessions.before_waiting_for_the_chief(ignore)
     servers.watch_ports(ignore, lambda _: contextlib.nullcontext())

@@ -203,11 +203,32 @@ def a_traced_function_can_be_pickled_with_its_options(tf):
 
 
 @case
-def unseeded_shuffles_are_found(tf):
-    from tfnb._tf.tensors import has_unseeded_shuffle
+def what_decides_a_datasets_order_is_found(tf):
+    from tfnb._tf.datasets import is_nondeterministic, seeds
 
     data = tf.data.Dataset.range(4)
-    assert [*map(has_unseeded_shuffle, [data, data.shuffle(4, 1), data.shuffle(4).batch(2)])] == [False, False, True]
+    assert [[0, 0] in seeds(d) for d in (data, data.shuffle(4, 1), data.shuffle(4).batch(2))] == [False, False, True]
+    for deterministic in (None, True, False):
+        options = {"num_parallel_calls": 2, "deterministic": deterministic}
+        for parallel in (data.map(abs, **options), data.interleave(lambda _: data, **options)):
+            assert is_nondeterministic(parallel.batch(2)) == (deterministic is False)
+
+
+@case
+def a_datasets_sources_are_found(tf):
+    from tfnb._tf import datasets
+
+    def found(dataset):
+        return [source.kind for source in datasets.sources(dataset) if source.kind != "function"]
+
+    names, Dataset = ["a.txt", "b.txt"], tf.data.Dataset
+    readers = (tf.data.TextLineDataset, tf.data.TFRecordDataset, tf.compat.v1.data.TextLineDataset)
+    for dataset in (*(reader(names) for reader in readers), tf.data.experimental.CsvDataset(names, [0])):
+        assert [source.value.shape for source in datasets.sources(dataset) if source.kind == "array"] == [[2]]
+    assert found(Dataset.from_tensor_slices((tf.ragged.constant([[1], []]), tf.sparse.eye(2)))) == ["array"] * 2
+    assert found(Dataset.zip(datasets.shard(Dataset.range(4), 2, 0), Dataset.range(2))) == ["shard", "range"]
+    generated = Dataset.from_generator(lambda: [1], output_signature=tf.TensorSpec([]))
+    assert not found(generated) and datasets.calls_python(generated) and not datasets.calls_python(Dataset.range(1))
 
 
 @case

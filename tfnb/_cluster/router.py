@@ -10,6 +10,7 @@ from .collectives import CollectiveCoordinator
 from .ipp import EngineClient
 from .metrics import MetricStore
 from .request import Outcome, Question, TaskRequest
+from .sharding import TOPICS, ShardComparer
 from .stdin import StdinForwarder
 from .tf1 import SharedVariables
 
@@ -23,6 +24,7 @@ class Router:
         self.running: dict[TaskInstance, TaskRequest] = {}
         self.raised: list[TaskInstance] = []  # those with an error to debug; the latest cell's first to fail is last
         self.collectives = CollectiveCoordinator(slots.values(), engines)
+        self.shards = ShardComparer(self.collectives.workers)
         self.metrics = MetricStore()
         self.stdin = StdinForwarder()
         variables = SharedVariables(slots, self.running)
@@ -35,6 +37,8 @@ class Router:
     def asked(self, question: Question) -> None:
         if question.topic == "barrier":
             self.collectives.enter_barrier(question)
+        elif question.topic in TOPICS:
+            self.shards.receive(question)
         elif question.topic == "stdin":
             self.stdin.receive(question)
         else:
@@ -66,3 +70,4 @@ class Router:
         self.collectives.check_barrier()
         if request.went_wrong or all(peer.outcome for peer in request.peers):
             stale_modules.report(request.peers)
+        self.shards.ended(request)

@@ -50,6 +50,12 @@ def tell(kind: str, content: dict[str, Any], buffers: list[bytes] | None = None)
     _kernel.session.send(_kernel.iopub_socket, kind, content, parent=_request, buffers=buffers)
 
 
+def post(topic: str, **details: Any) -> None:
+    """Sends a question that has no token and gets no answer. Outside a request, does nothing."""
+    if _request:
+        tell(QUESTION, {"topic": topic, "token": "", "details": details})
+
+
 def ask(topic: str, **details: Any) -> Any:
     """Waits for the notebook's answer. If that is an error, raises it."""
     token, request = secrets.token_hex(8), _request

@@ -19,7 +19,7 @@ from .._spec.names import split_name
 from .._spec.options import INTER_OP_THREADS
 from .._tf import errors
 from .._util import processes
-from . import collectives, control, debugger, modules, shell, streams, tf1, this_task
+from . import collectives, control, debugger, modules, sharding, shell, streams, tf1, this_task
 from .protocol import TaskConfig
 from .requests import complete_names, interrupt_request
 
@@ -45,6 +45,7 @@ def run(settings: dict[str, Any]) -> None:
     firewall.limit_silence(
         [address for jobs in (config.servers, config.collective_servers) for job in jobs.values() for address in job]
     )
+    sharding.install(config.name, trainers)
     tf1.install()
     errors.on_op_error(lambda *_: None)  # for the sake of plain interrupts
     _run_engine(config)

@@ -36,28 +36,15 @@ class ThisTask:
         self._trainers = trainers
 
     def shard(self, data: Any) -> Any:
-        """This task's part of a ``tf.data.Dataset``, an array or a list.
+        """This task's part of a ``tf.data.Dataset``, an array or a list, or of each member of a tuple or dict of them.
 
         The parts of the chief and the workers are disjoint, and together they are the whole.
         """
-        import tensorflow as tf
-
-        from .._tf.tensors import has_unseeded_shuffle
+        from . import sharding  # the notebook imports this module too, and must not wait for TensorFlow
 
         if self.name not in self._trainers:
             raise Error(f"{self.name} has no shard: data is split over {abbreviate(self._trainers)}.")
-        count, position = len(self._trainers), self._trainers.index(self.name)
-        if not isinstance(data, tf.data.Dataset | tf.compat.v1.data.Dataset):
-            return data[position::count]
-        if count > 1 and has_unseeded_shuffle(data):
-            raise Error(
-                "Each task shuffles this dataset in its own way, so the shards would overlap and miss elements.",
-                "Shard first and shuffle afterwards, or give the shuffle (or list_files) a seed.",
-            )
-        options = tf.data.Options()
-        # Else a strategy would shard the shard.
-        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-        return data.shard(count, position).with_options(options)
+        return sharding.shard(data)
 
     def log(self, step: Any = None, **values: Any) -> None:
         """Adds a point to a live curve for each value, as in ``task.log(step=step, loss=loss)``.
@@ -109,7 +96,7 @@ def this_task() -> ThisTask:
     """The task that this code runs on: the same object as ``task`` in a task cell."""
     if _this_task is None:
         raise Error(
-            "This code runs in the notebook's own process, not on a task.",
+            "This code runs in the notebook's own process or in a script, not on a task of the cluster.",
             "Call tfnb.this_task() in a %%tftask cell, or in a function given to cluster.run().",
         )
     return _this_task

@@ -116,6 +116,15 @@ SHARED_VARIABLES = _on_tasks(
     ("BaseSession._do_run", "SessionManager.wait_for_session"),
     why="A wrong name waits for ever, and a wrong shape is silently misread",
 )
+SHARDED_INPUT = _on_tasks(
+    (
+        "CollectiveAllReduceExtended._experimental_distribute_dataset",
+        "CollectiveAllReduceExtended._distribute_datasets_from_function",
+        "input_ops.auto_shard_dataset",
+    ),
+    why="The strategy would shard what `task.shard` returned, and leave out rows",
+    unsafe_to_undo="Rows would be left out with no word",
+)
 
 PORTS = _in_scripts(
     (
@@ -228,6 +237,12 @@ PROGRESS_BARS = _on_tasks(
     ("autonotebook.tqdm", "autonotebook.trange"),
     why="A pane shows text for background cells and Python calls too, and keeps it when the notebook is saved",
     library="tqdm",
+)
+KERAS_EPOCHS = _on_tasks(
+    ("DataHandler._configure_dataset_and_inferred_steps",),
+    why="It counts one step for each batch of a shard, of which a step takes only a part",
+    unsafe_to_undo="An epoch would leave out rows",
+    library="tf-keras",
 )
 ENGINE_REGISTRATION = _in_controller(
     ('Hub.query_handlers["registration_request"]',),

@@ -13,6 +13,7 @@ class Wait(enum.StrEnum):
     STRATEGY = "for the other workers to make the strategy"
     SERVERS = "for the other tasks' servers to answer"
     ROUND = "for the other workers to begin the cell"
+    SHARDS = "for the other workers to distribute their dataset"
     CHIEF = "for the chief to initialise the shared variables"
     JOIN = "in server.join(), which never returns"
     SCHEDULED = "for the functions that it scheduled"

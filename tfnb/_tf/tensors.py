@@ -1,9 +1,8 @@
-"""What can be known of a tensor, a variable's handle or a dataset without fetching it."""
+"""What can be known of a tensor or a variable's handle without fetching it."""
 
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops.shuffle_op import _ShuffleDataset
 from tensorflow.python.framework import ops
 
 
@@ -40,12 +39,3 @@ def name_of(handle: Any) -> str:
 def contents_of(tensor: Any) -> Any:
     """A local tensor as an array, without a copy."""
     return tensor._numpy()
-
-
-def has_unseeded_shuffle(dataset: Any) -> bool:
-    """Whether the dataset's order differs from one process to the next."""
-    if isinstance(dataset, _ShuffleDataset):
-        seeds = [tf.get_static_value(seed) for seed in (dataset._seed, dataset._seed2)]
-        if all(seed == 0 for seed in seeds):
-            return True
-    return any(map(has_unseeded_shuffle, dataset._inputs()))
