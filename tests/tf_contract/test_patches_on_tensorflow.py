@@ -21,7 +21,17 @@ def ignore(*_):
 
 
 def install_lasting_patches():
-    from tfnb._tf import collectives, context, coordinator, datasets, default_devices, errors, resources, servers, sessions
+    from tfnb._tf import (
+        collectives,
+        context,
+        coordinator,
+        datasets,
+        default_devices,
+        errors,
+        resources,
+        servers,
+        sessions,
+    )
 
     context.wrap_first_initialization(lambda initialize: initialize())
     context.intercept_cluster_changes(ignore, ignore)

@@ -104,7 +104,7 @@ class _Interpreter(code.InteractiveConsole):
         hooks = sys.displayhook, sys.excepthook
         sys.displayhook, sys.excepthook = sys.__displayhook__, sys.__excepthook__
         try:
-            with contextlib.redirect_stdout(self._console), contextlib.suppress(SystemExit):  # type: ignore[type-var]
+            with contextlib.redirect_stdout(self._console), contextlib.suppress(SystemExit):
                 self.write("*interactive* (exit returns to the debugger)\n")
                 more = False
                 with contextlib.suppress(EOFError):

@@ -113,7 +113,7 @@ def _require_disk(tasks: int, freed: int) -> None:
     folder, need = tempfile.gettempdir(), _DISK + tasks * _DISK_A_TASK
     if (free := shutil.disk_usage(folder).free) + freed < need:
         raise Error(
-            f"{plural(tasks, 'task')} would need {size_text(need)} of disk in {folder}, which has {size_text(free)} free.",
+            f"{plural(tasks, 'task')} would need {size_text(need)} in {folder}, which has {size_text(free)} free.",
             "Free some space there, or set TMPDIR to another folder before Jupyter starts.",
         )
 

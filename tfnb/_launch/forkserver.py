@@ -67,7 +67,8 @@ class _ForkServer:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self._kernel.send(ready=True)
         while self._kernel.is_alive:
-            ready = select.select([self._kernel.reader, self._wake_up[0], *self._pipes.values()], [], [], 1)[0]
+            watched: list[Any] = [self._kernel.reader, self._wake_up[0], *self._pipes.values()]
+            ready = select.select(watched, [], [], 1)[0]
             if self._wake_up[0] in ready:
                 os.read(self._wake_up[0], 4096)
             moved = sum(pipe.drain() for pipe in ready if isinstance(pipe, OutputPipe))

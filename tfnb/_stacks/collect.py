@@ -140,7 +140,8 @@ class StackChannel:
 
     def _force_dump(self) -> Stack | None:
         with open_end(self._dump, os.O_RDONLY) as descriptor:
-            dump, lines = LineReader(descriptor), []
+            dump = LineReader(descriptor)
+            lines: list[bytes] = []
             if dump.wait(0):
                 dump.read()  # an earlier one, which came too late
             os.kill(self._pid, _DUMP_SIGNAL)

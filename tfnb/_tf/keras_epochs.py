@@ -38,6 +38,7 @@ def install(notify: Callable[[str], None], lengths: Callable[[Any], set[int]]) -
                     "an order that is neither the shard's nor the whole's. Give predict the whole data."
                 )
             of_arrays = isinstance(handler._adapter, module.TensorLikeDataAdapter | module.ListsOfScalarsDataAdapter)
+            needed: int | None
             if of_arrays:
                 batches, needed = {handler._adapter.get_size()}, _distribute_arrays(handler, strategy, shard)
             else:

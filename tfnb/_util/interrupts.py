@@ -14,7 +14,7 @@ _pending: threading.Timer | None = None
 
 
 class Deferred:
-    """A block in which an interrupt waits for the block's end, or for an `Allowed` block. A second one does not wait."""
+    """A block in which an interrupt waits for the block's end, or for an `Allowed` block. A second does not wait."""
 
     def __enter__(self) -> None:
         self._swapped = _swap(signal.default_int_handler, _defer)
