@@ -173,12 +173,13 @@ def test_a_target_that_is_not_listed_is_refused(Greeter):
     assert Greeter.greet is original and not handlers
 
 
-def test_an_unsafe_undo_is_refused_and_a_patch_for_one_call_removes_itself(Greeter):
-    patch, original = new_patch(unsafe_to_undo="It would crash"), Greeter.greet
-    patch.wrap(Greeter, "greet", tag("a"), once=True)
+def test_an_unsafe_undo_is_refused(Greeter):
+    patch = new_patch(unsafe_to_undo="It would crash")
+    layer = patch.wrap(Greeter, "greet", tag("a"))
     with pytest.raises(tfnb.Error, match=r"Greeter\.greet can't be undone\. It would crash"):
         patch.undo()
-    assert [Greeter().greet(), Greeter().greet()] == ["a(you)", "you"] and Greeter.greet is original
+    assert Greeter().greet() == "a(you)"
+    layer.remove()
 
 
 def in_a_thread(function):

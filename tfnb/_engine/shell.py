@@ -29,7 +29,7 @@ def install(shell: Any, predefined: dict[str, Any]) -> None:
         print("\n".join(lines), file=sys.stderr)
 
     _predefined.update(predefined)
-    SHELL_EXIT.replace(shell, "exiter", sys.exit)
+    SHELL_EXIT.replace(type(shell.exiter), "__call__", staticmethod(sys.exit))
     SHELL_EXIT.replace(shell, "ask_exit", sys.exit)
     SHELL_RESET.wrap(shell, "init_user_ns", init_user_ns)
     SHELL_ERRORS.replace(shell, "_showtraceback", print_traceback)

@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import gc
 import importlib
+import io
 import json
 import os
 import select
@@ -16,7 +17,7 @@ import sys
 import tempfile
 import traceback
 from dataclasses import asdict
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import psutil
 
@@ -117,6 +118,7 @@ class _ForkServer:
             for descriptor in (output, *self._wake_up, *(pipe.fileno() for pipe in self._pipes.values())):
                 os.close(descriptor)
             if self._preloaded:
+                _renew_streams()
                 entry.run(program)
             else:
                 _exec(program)
@@ -157,6 +159,15 @@ def _adopt_orphans() -> None:
     """Makes this process the parent of any descendant that loses its own, so that a daemon can still be found."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def _renew_streams() -> None:
+    """Has stdout and stderr forget that they were files that can seek. In place, since loggers refer to them."""
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        pipe = io.FileIO(stream.fileno(), "w", closefd=False)
+        pipe.name = stream.name
+        io.TextIOWrapper.__init__(stream, pipe, stream.encoding, stream.errors, write_through=True)
 
 
 def _exec(program: Program) -> NoReturn:

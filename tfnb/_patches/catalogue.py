@@ -222,7 +222,7 @@ SIGNAL_HOOKS = _on_tasks(
     library="ipykernel",
 )
 SHELL_EXIT = _on_tasks(
-    ("InteractiveShell.exiter", "InteractiveShell.ask_exit"),
+    ("ZMQExitAutocall.__call__", "InteractiveShell.ask_exit"),
     why="They would end the engine, and the task with it",
     unsafe_to_undo="A cell could end its task",
     library="IPython",

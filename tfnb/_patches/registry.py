@@ -30,8 +30,8 @@ class Patch:
     unsafe_to_undo: str = ""  # the reason; empty if it is safe
     library: str = "TensorFlow"
 
-    def wrap(self, owner: Any, name: str, hook: Hook, *, once: bool = False, thread: int | None = None) -> _Layer:
-        """Sends calls of ``owner.name(...)`` to ``hook(original, ...)``: all, the next one, or one thread's."""
+    def wrap(self, owner: Any, name: str, hook: Hook, *, thread: int | None = None) -> _Layer:
+        """Sends calls of ``owner.name(...)`` to ``hook(original, ...)``: all, or one thread's."""
         layer = _Layer(self, self._target(owner, name), hook=hook)
 
         # Reads only its closure, unless it is for one thread: a destructor may run after Python cleared the globals.
@@ -39,8 +39,6 @@ class Patch:
             active = layer.hook
             if active is None or (thread is not None and thread != threading.get_ident()):
                 return layer.original(*args, **kwargs)
-            if once:
-                layer.remove()
             return active(layer.original, *args, **kwargs)
 
         with _lock:
