@@ -43,6 +43,7 @@ def install_lasting_patches():
     sessions.wrap_master_calls(lambda _: contextlib.nullcontext(), lambda _: False)
     sessions.reroute_masters(str)
     collectives.intercept_strategies(ignore)
+    collectives.before_strategies(ignore)
     datasets.intercept_distribution(ignore, ignore)
     sessions.before_session_runs(ignore)
     sessions.before_waiting_for_the_chief(ignore)

@@ -3,6 +3,7 @@
 These are classes and not generators: a generator that an interrupt abandons would run its clean-up at some later time.
 """
 
+import _signal  # type: ignore[import-not-found]
 import signal
 import threading
 from typing import Any
@@ -41,9 +42,10 @@ class Allowed:
 
 def _swap(old: Any, new: Any) -> bool:
     """Replaces the handler of SIGINT, unless someone else has set their own."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is not old:
+    # signal's own wrappers raise and catch a ValueError, which an interrupt's traceback would then show.
+    if threading.current_thread() is not threading.main_thread() or _signal.getsignal(signal.SIGINT) is not old:
         return False
-    signal.signal(signal.SIGINT, new)
+    _signal.signal(signal.SIGINT, new)
     return True
 
 
