@@ -16,6 +16,46 @@ from ..support.processes import WATCHDOG, is_running
 STEPS = int(os.environ.get("CHAOS_STEPS", 80))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 SHAPES = [{"worker": 2, "ps": 1}, {"worker": 1, "ps": 2}, {"chief": 1, "worker": 1, "ps": 1}, {"worker": 2}]
+# The seconds that each takes at most, roughly. `{task}` is a live task, and `{live}` all of them.
+MAGICS = {
+    "%tfcluster": 0.05,
+    "%tfcluster start 2 1 --replace": 1.5,
+    "%tfcluster stop": 0.3,
+    "%tfcluster restart {task}": 0.7,
+    "%tfcluster kill {task}": 0.1,
+    "%tfcluster pause {task} --for 0.3": 0.02,
+    "%tfcluster resume": 0.01,
+    "%tfcluster interrupt": 0.01,
+    "%tfcluster logs": 0.02,
+    "%tfcluster config": 0.01,
+    "%tfcluster stack": 0.05,
+    "%%tfdevice {task}\n(tf.ones(3) + 1).numpy()": 0.02,
+    "%%tftask {live}\nimport time; print('hello'); display(1); time.sleep(0.1)": 0.2,
+    "%%tftask {live} --background\nimport time; time.sleep(0.1)": 0.03,
+    "%tfwait": 0.01,
+    "%tfpush large --to {live}": 0.1,
+    "%tfpull __name__ --from {live}": 0.02,
+    "%tfdebug": 0.01,
+    "%%tfplacement\nwith tfnb.device({task!r}): tf.function(lambda: tf.ones(3) + 1)().numpy()": 0.2,
+    "%tfvars": 0.05,
+    "%%tfprofile {live}\nwith tfnb.device({task!r}): (tf.ones(3) + 1).numpy()": 1.0,
+    "%tfbench {task} --sizes 1 --rounds 2": 0.7,
+    "%tfrun 1 script.py": 0.7,
+}
+INTERRUPTING = """
+import threading
+large = np.ones(10_000_000, np.uint8)
+open("script.py", "w").write("print('hello')")
+def interrupt_in(seconds):
+    threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
+def is_settled():
+    return not {f"tfnb-{work}" for work in ("start", "stop", "restart", "kill", "pause", "close", "profile")} & {
+        thread.name for thread in threading.enumerate()
+    }
+def pids():
+    cluster = tfnb._cluster.api.running_cluster()
+    return {task.name: task.state != "dead" and task.pid for task in cluster.tasks} if cluster else {}
+"""
 
 
 @dataclass(eq=False)
@@ -49,14 +89,14 @@ class Chaos:
             self.step_pause: 4, self.step_make_variable: 14, self.step_use_variable: 22, self.step_forget: 3,
             self.step_task_cell: 6, self.step_interrupt_op: 4, self.step_interrupt_frozen: 2,
             self.step_interrupt_cell: 2, self.step_death_during_op: 3, self.step_session: 4,
-            self.step_kill_helper: 2, self.step_double_fault: 2,
+            self.step_kill_helper: 2, self.step_double_fault: 2, self.step_interrupt_magic: 16,
         }  # fmt: skip
-        kernel.run(PRELUDE + "import gc; local = tf.Variable(0)")
+        kernel.run(PRELUDE + "import gc; local = tf.Variable(0)" + INTERRUPTING)
 
-    def take_step(self):
-        if not self.instances and self.random.random() < 0.5:
+    def take_step(self, step=None):
+        if not step and not self.instances and self.random.random() < 0.5:
             step = self.step_replace
-        else:
+        elif not step:
             step = self.random.choices(list(self.steps), list(self.steps.values()))[0]
         print(step.__name__, flush=True)  # pytest shows the sequence when the test fails
         step()
@@ -193,6 +233,41 @@ class Chaos:
             self.interrupt(cell)
             self.await_state(instance, "idle")
 
+    def step_interrupt_magic(self, magic=None):
+        """A real SIGINT at a random moment. The magic may or may not take effect, but nothing is left half done."""
+        if not (instance := self.living()):
+            return
+        magic = magic or self.random.choice(list(MAGICS))
+        delay = MAGICS[magic] * self.random.random() ** 2
+        live = " ".join(name for name, other in self.instances.items() if other.alive)
+        line, _, body = magic.format(task=instance.name, live=live).partition("\n")
+        print(f"  {line}, after {delay:.4f} s", flush=True)
+        call = f"get_ipython().run_cell_magic(*{[*f'{line[2:]} '.split(' ', 1), body]})" if body else line
+        before = self.nb.value("pids()")
+        cell = self.nb.execute(f"""
+            interrupt_in({delay})
+            try:
+                {call}
+            except tfnb.Error:
+                assert {line == "%tfdebug"}
+            for _ in range(3000): time.sleep(0.01)
+        """)
+        assert cell.error and cell.error["ename"] == "KeyboardInterrupt", cell.text
+        assert "tfnb/_" not in cell.traceback and "restart" not in cell.stderr, cell.text
+        self.nb.until("is_settled()")
+        after = self.nb.value("pids()")
+        assert after == before or any(word in line for word in ("start", "stop", "kill")), cell.text
+        for name, old in self.instances.items():
+            old.alive = old.alive and after.get(name) == before[name]
+        self.instances = {
+            name: self.instances[name] if pid == before.get(name) else TaskInstance(name, alive=bool(pid))
+            for name, pid in after.items()
+        }
+        if live := [name for name, pid in after.items() if pid]:
+            self.nb.run("%tfwait --timeout 30")
+            assert self.nb.value(f"tfnb.current().run('task.name', on={live})") == {name: name for name in live}
+        assert len(self.nb.scratch_files()) == bool(after)
+
     def step_death_during_op(self):
         blocked, victim = self.living(), self.living()
         if blocked:
@@ -235,12 +310,20 @@ class Chaos:
             wait_for(lambda: "was replaced" in self.nb.run("pass").stderr, "a new controller")
 
 
-@pytest.mark.timeout(180 + 3 * STEPS)
+REGISTERED = "[name for kind in get_ipython().magics_manager.magics.values() for name in kind if name[:2] == 'tf']"
+
+
+@pytest.mark.timeout(240 + 3 * STEPS)
 def test_chaos(new_kernel):
     kernel = new_kernel()
     chaos = Chaos(kernel, SEED)
     for _ in range(STEPS):
         chaos.take_step()
+    assert set(kernel.value(REGISTERED)) == {magic.split()[0].lstrip("%") for magic in MAGICS}
+    for magic in MAGICS:
+        if not chaos.living():
+            chaos.step_replace()
+        chaos.take_step(lambda magic=magic: chaos.step_interrupt_magic(magic))
     for variable in chaos.variables:
         chaos.use(variable)
     chaos.end_all()

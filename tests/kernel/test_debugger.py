@@ -1,5 +1,7 @@
 """pdb and input() on tasks, through the notebook's input box."""
 
+import pytest
+
 FAILING = """
 %%tftask
 def scale(factor):
@@ -96,3 +98,12 @@ def test_input_fails_clearly_when_nobody_can_answer(nb):
     assert "nobody to answer" in nb.fail("%tfwait", "TaskError").text
     nb.execute("%tfwait")
     assert_usable(nb)
+
+
+@pytest.mark.parametrize("leave", ["exit", "exit()", "quit()", "\x04"])
+def test_interact_can_be_left(nb, leave):
+    cell, prompts = converse(
+        nb, "%%tftask worker:0\nx = 41\nbreakpoint()\nprint('end')", "interact", "x + 1", leave, "c"
+    )
+    assert [prompt.removeprefix("[worker:0] ") for prompt in prompts] == ["(Pdb) ", ">>> ", ">>> ", "(Pdb) "]
+    assert "42\n" in cell.text and "[worker:0] end" in cell.text and not cell.error

@@ -267,6 +267,63 @@ def test_task_stuck_in_native_code_is_busy_and_refuses_cells(nb):
     assert nb.run("%%tftask worker:0\n1").text == "[worker:0] Out: 1"
 
 
+def test_a_task_that_is_slow_to_stop_is_not_advised_a_restart(nb):
+    cell = nb.begin("""
+        %%tftask worker:0
+        import os, time
+        try:
+            print("asleep"); time.sleep(600)
+        finally:
+            while not os.path.exists("cleaned"): time.sleep(0.01)
+    """)
+    nb.wait(lambda: any("asleep" in html for html in cell.widget_html), "the pane")
+    assert_plainly_interrupted(nb, cell)
+    for text in (cell.stderr, nb.fail("%%tftask\n1", "Error").traceback):
+        assert "Wait for that with: %tfwait" in text and "restart" not in text
+    (nb.cwd / "cleaned").touch()
+    nb.run("%tfwait")
+    assert nb.run("%%tftask worker:0\n1").text == "[worker:0] Out: 1"
+
+
+def test_every_wait_on_a_paused_task_names_the_pause(nb):
+    nb.run("%tfcluster pause ps --for 3600")
+    for statement in ("on_ps.numpy()", "tfnb.current().run('1', on='ps')"):
+        cell = nb.begin(statement)
+        nb.wait(lambda cell=cell: "ps:0 is paused" in cell.stderr or cell.done, "the pause to be named")
+        if not cell.done:
+            assert_plainly_interrupted(nb, cell)
+        assert cell.text.count("%tfcluster resume ps:0") == 2 and nb.states()["ps:0"] == "paused", cell.text
+    assert "ps:0 is paused" in nb.fail("%tfwait --timeout 0.2", "Error").text
+    nb.run("%tfcluster resume ps:0\n%tfwait")
+    assert_variables_survive(nb)
+
+
+def test_an_interrupted_push_leaves_nothing_to_wait_for(nb):
+    nb.run("""
+        import threading
+        large = np.ones(20_000_000, np.uint8)
+        for attempt in range(12):
+            try:
+                threading.Timer(0.0005 + attempt * 0.0003, os.kill, (os.getpid(), signal.SIGINT)).start()
+                %tfpush large --to all
+                for _ in range(3000): time.sleep(0.01)
+            except KeyboardInterrupt:
+                %tfwait --timeout 30
+    """)
+
+
+def test_a_start_works_after_the_first_was_interrupted_while_tensorflow_loaded(new_kernel):
+    kernel = new_kernel()
+    kernel.run("%load_ext tfnb")
+    cell = kernel.begin("%tfcluster start 1")
+    wait_for(lambda: any("libtensorflow" in m.path for m in kernel.process.memory_maps()), "the import to begin")
+    assert_plainly_interrupted(kernel, cell)
+    assert (
+        "Out: 2" in kernel.run("%tfcluster start 1\nimport tfnb\n'Out: %d' % tfnb.current().run('2')['worker:0']").text
+    )
+    assert "Out: 2" in kernel.run("%%tfdevice worker\nimport tensorflow as tf\n'Out: %d' % tf.add(1, 1)").text
+
+
 def test_an_idle_task_ignores_sigint(nb):
     nb.task_process("worker:0").send_signal(signal.SIGINT)
     assert nb.run("%%tftask worker:0\n1").text == "[worker:0] Out: 1"

@@ -191,6 +191,22 @@ def test_tfwait_raises_a_background_error_and_can_wait_for_the_rest(nb):
     assert "[worker:1] rest" in nb.finish(again).text
 
 
+@pytest.mark.parametrize("cell_id", [None, "one"])
+@pytest.mark.parametrize("flag", ["--background", ""])
+def test_tfwait_forgets_the_error_of_a_cell_that_was_fixed_and_run_again(nb, cell_id, flag):
+    nb.finish(nb.begin("%%tftask --background\nrate = 1\nprint(raet)", cell_id=cell_id))
+    nb.until("all(result.done for result in tfnb.current().outstanding)")
+    assert not nb.finish(nb.begin(f"%%tftask {flag}\nrate = 1\nprint(rate)", cell_id=cell_id)).error
+    nb.run("%tfwait")
+
+
+def test_tfwait_keeps_the_error_of_another_cell(nb):
+    nb.finish(nb.begin("%%tftask --background\nprint(raet)", cell_id="one"))
+    nb.until("all(result.done for result in tfnb.current().outstanding)")
+    nb.finish(nb.begin("%%tftask --background\nprint(1)", cell_id="two"))
+    assert "raet" in nb.fail("%tfwait", "TaskError").traceback
+
+
 def test_flood_is_bounded_and_the_pane_says_where_the_rest_is(nb):
     cell = nb.run("%%tftask\nfor i in range(1_000_000): print(i)")
     assert "[worker:1] 999999" in cell.text

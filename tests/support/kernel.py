@@ -93,6 +93,7 @@ class Cell:
         self.outputs = []  # as a saved notebook would have them, with updates applied
         self.widget_html = []  # every state that its widgets have shown
         self.pictures = []  # likewise, of their curves
+        self.live_outputs = []  # likewise, of the tasks' rich output
         self.error = None
         self.done = False
 
@@ -134,9 +135,14 @@ class Kernel:
         self.widgets = {}  # the latest HTML, by model
         self._cells = {}
 
-    def begin(self, code, allow_stdin=False):
-        request = self.client.execute(textwrap.dedent(code).strip("\n"), stop_on_error=False, allow_stdin=allow_stdin)
-        cell = self._cells[request] = Cell()
+    def begin(self, code, allow_stdin=False, cell_id=None):
+        """With `cell_id`, the request names its cell, as JupyterLab's do."""
+        content = {"code": textwrap.dedent(code).strip("\n"), "silent": False, "stop_on_error": False}
+        request = self.client.session.msg(
+            "execute_request", content | {"allow_stdin": allow_stdin}, metadata={"cellId": cell_id} if cell_id else {}
+        )
+        self.client.shell_channel.send(request)
+        cell = self._cells[request["msg_id"]] = Cell()
         return cell
 
     def prompt(self):
@@ -286,6 +292,7 @@ class Kernel:
                 cell.widget_html.append(html)
             if picture := content["data"].get("state", {}).get("picture"):
                 cell.pictures.append(picture)
+            cell.live_outputs += [output["data"] for output in content["data"].get("state", {}).get("outputs", ())]
         elif kind == "update_display_data":
             for output in (output for other in self._cells.values() for output in other.outputs):
                 if output.get("transient") == content["transient"]:

@@ -3,7 +3,7 @@
 These are classes and not generators: a generator that an interrupt abandons would run its clean-up at some later time.
 """
 
-import _signal  # type: ignore[import-not-found]
+import _signal
 import signal
 import threading
 from typing import Any
