@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from ..support.kernel import WIDGET
 
 WAIT_FOR_FILE = "import os, time\nwhile not os.path.exists({!r}): time.sleep(0.01)"

@@ -6,7 +6,10 @@ from pathlib import Path
 from ..support import limits
 from ..support.kernel import PRELUDE
 
-REOPEN = "import os; print('before'); os.system('echo one > /dev/stderr'); open('/dev/stdout', 'w').write('two\\n'); print('after')"
+REOPEN = """import os
+print('before'); os.system('echo one > /dev/stderr')
+with open('/dev/stdout', 'w') as file: print('two', file=file)
+print('after')"""
 
 
 def test_a_child_that_reopens_the_streams_loses_nothing(nb):
