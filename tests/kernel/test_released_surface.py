@@ -183,6 +183,7 @@ def test_flags_of_the_measuring_magics(nb, flag):
     [
         ("TFNB_START_METHOD", "", "TFNB_START_METHOD fork spawn"),
         ("TFNB_ALLOCATOR", "", "TFNB_ALLOCATOR tasks all off"),
+        ("TFNB_OUTPUT_LIMIT", "", "TFNB_OUTPUT_LIMIT megabytes"),
         ("TFNB_HOST_TIMEOUT", "--hosts here.invalid", "TFNB_HOST_TIMEOUT"),
         ("TFNB_SSH", "--hosts here.invalid", "TFNB_SSH"),
         ("TFNB_REMOTE_PYTHON", "--hosts here.invalid", "TFNB_REMOTE_PYTHON"),

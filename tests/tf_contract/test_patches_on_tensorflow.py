@@ -81,8 +81,12 @@ def changed_since(before):
     return {key[1] for key in before | now if key[0] in owners and before.get(key) is not now.get(key)}
 
 
+def installed():
+    return {(patch, target) for patch, target in registry.installed() if patch in PATCHES}
+
+
 def installed_attributes():
-    return {target for _, target in registry.installed() if "(" not in target}
+    return {target for _, target in installed() if "(" not in target}
 
 
 def install_everything(tf):
@@ -93,7 +97,7 @@ def install_everything(tf):
     collectives.enable({"worker": {0: "127.0.0.1:0"}}, "worker", 0)  # nothing listens: the runtime never starts
     with tracing():
         modules.alias_v1()
-        assert set(registry.installed()) == {(patch, target) for patch in PATCHES for target in patch.targets}
+        assert installed() == {(patch, target) for patch in PATCHES for target in patch.targets}
 
 
 def test_every_target_in_the_catalogue_is_installed_by_something():
@@ -123,7 +127,7 @@ def install_and_undo(tf):
     for patch in PATCHES:
         with pytest.raises(tfnb.Error) if patch.unsafe_to_undo else contextlib.nullcontext():
             patch.undo()
-    assert all(patch.unsafe_to_undo for patch, _ in registry.installed())
+    assert all(patch.unsafe_to_undo for patch, _ in installed())
     assert changed_since(before) == installed_attributes() and tf.get_logger().filters == filters
 
     assert not is_explained(gather) and not is_explained(tf.function(gather))

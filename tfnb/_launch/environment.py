@@ -7,7 +7,7 @@ from .._net import sockets
 
 _READ_AT_IMPORT = (
     *("TF_", "KERAS_", "XLA_", "CUDA_", "GRPC_", "AUTOGRAPH_", "PROTOCOL_BUFFERS_", "NPY_", "MPL"),
-    *("OMP_", "KMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_", "GOMP_", "NUMEXPR_", "HDF5_", "WRAPT_"),
+    *("OMP_", "KMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_", "GOMP_", "NUMEXPR_", "WRAPT_"),
     *("PYTHON", "LD_", "DYLD_", "MALLOC_", "GLIBC_TUNABLES", "LANG", "LC_", "TZ"),
 )
 # ParameterServerStrategy sets these in its own process, and never takes them back.
