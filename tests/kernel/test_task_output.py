@@ -20,7 +20,7 @@ def test_a_child_that_reopens_the_streams_loses_nothing(nb):
 
 def test_a_script_can_reopen_and_reconfigure_its_streams(nb):
     (nb.cwd / "reopen.py").write_text(f"import sys; sys.stdout.reconfigure(encoding='utf-8')\n{REOPEN}")
-    nb.run("outputs = tfnb.run_script('reopen.py', '1')")
+    nb.run("outputs = tfnb.run_script('1', 'reopen.py')")
     assert nb.value("outputs")["worker:0"].endswith("before\none\ntwo\nafter\n")
 
 

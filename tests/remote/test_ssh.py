@@ -93,6 +93,22 @@ def test_task_cells_show_all_their_output_live(nb):
     assert nb.value("tfnb.current().run('double(task.index + 1)')") == {"worker:0": 2, "worker:1": 4}
 
 
+def test_a_host_follows_the_notebooks_folder_or_is_named(nb):
+    (nb.cwd / "only_here").mkdir()
+    said = nb.run("os.chdir('only_here')").stderr
+    assert "can't enter it (No such file or directory)" in said and "worker:1" in said and "ps:0" in said
+    assert not nb.run("os.chdir('/etc')").stderr
+    assert set(nb.value("tfnb.current().run('import os; os.getcwd()', on='all')").values()) == {"/etc"}
+
+
+def test_a_hosts_log_is_limited_and_survives_a_reopened_stream(nb):
+    nb.run("%%tftask worker:1\nimport os\nprint('first'); os.system('echo second > /dev/stderr')")
+    cell = nb.run("%%tftask worker:1\nfor _ in range(50): print(('x' * 99 + '\\n') * 10_000, end='')\nprint('last')")
+    assert "[worker:1] last" in cell.text
+    nb.run("output = tfnb.current()['worker:1'].output")
+    assert nb.value("'first\\nsecond\\n' in output and 'bytes are left out' in output and len(output) <= 32e6")
+
+
 def test_both_strategies_train(nb):
     cell = nb.run("""
         %%tftask

@@ -13,6 +13,9 @@ from .._patches.catalogue import ENGINE_REGISTRATION
 class _Controller(IPController):
     """A controller for engines that send no heartbeat."""
 
+    def to_work_dir(self) -> None:
+        """Stays where it was launched. ipyparallel would go to where the fork server imported it."""
+
     def init_hub(self) -> None:
         super().init_hub()
         # Engines send no heartbeat, so the hub can't wait for the first one to complete a registration.

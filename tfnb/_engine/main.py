@@ -93,6 +93,9 @@ def _start_server(config: TaskConfig, spec: Any) -> Any:
 class _Engine(IPEngine):
     """An engine whose output and death the back end reports, and which serves the control channel."""
 
+    def to_work_dir(self) -> None:
+        """Stays where it was launched. ipyparallel would go to where the fork server imported it."""
+
     def redirect_output(self, iopub_socket: Any) -> None:
         """Leaves text on descriptors 1 and 2: iopub loses a crash's last words, and misfiles C++ output."""
 
