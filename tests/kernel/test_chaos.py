@@ -16,7 +16,7 @@ from ..support.processes import WATCHDOG, is_running
 STEPS = int(os.environ.get("CHAOS_STEPS", 80))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
 SHAPES = [{"worker": 2, "ps": 1}, {"worker": 1, "ps": 2}, {"chief": 1, "worker": 1, "ps": 1}, {"worker": 2}]
-# The seconds that each takes at most, roughly. `{task}` is a live task, and `{live}` all of them.
+# The seconds that each takes at most, roughly. `{task}` and `{other}` are live tasks, and `{live}` all of them.
 MAGICS = {
     "%tfcluster": 0.05,
     "%tfcluster start 2 1 --replace": 1.5,
@@ -39,7 +39,7 @@ MAGICS = {
     "%%tfplacement\nwith tfnb.device({task!r}): tf.function(lambda: tf.ones(3) + 1)().numpy()": 0.2,
     "%tfvars": 0.05,
     "%%tfprofile {live}\nwith tfnb.device({task!r}): (tf.ones(3) + 1).numpy()": 1.0,
-    "%tfbench {task} --sizes 1 --rounds 2": 0.7,
+    "%tfbench {task} {other} --sizes 1 --rounds 2": 0.7,
     "%tfrun 1 script.py": 0.7,
 }
 INTERRUPTING = """
@@ -240,7 +240,8 @@ class Chaos:
         magic = magic or self.random.choice(list(MAGICS))
         delay = MAGICS[magic] * self.random.random() ** 2
         live = " ".join(name for name, other in self.instances.items() if other.alive)
-        line, _, body = magic.format(task=instance.name, live=live).partition("\n")
+        other = next((name for name in live.split() if name != instance.name), "")
+        line, _, body = magic.format(task=instance.name, other=other, live=live).partition("\n")
         print(f"  {line}, after {delay:.4f} s", flush=True)
         call = f"get_ipython().run_cell_magic(*{[*f'{line[2:]} '.split(' ', 1), body]})" if body else line
         before = self.nb.value("pids()")
@@ -249,11 +250,12 @@ class Chaos:
             try:
                 {call}
             except tfnb.Error:
-                assert {line == "%tfdebug"}
-            for _ in range(3000): time.sleep(0.01)
+                assert {line == "%tfdebug" or (line.startswith("%tfbench") and not other)}
+            for _ in range(500): time.sleep(0.01)
         """)
-        assert cell.error and cell.error["ename"] == "KeyboardInterrupt", cell.text
-        assert "tfnb/_" not in cell.traceback and "restart" not in cell.stderr, cell.text
+        if cell.error or "Exception ignored" not in cell.stderr:  # as Python does with an interrupt in a destructor
+            assert cell.error and cell.error["ename"] == "KeyboardInterrupt", cell.text
+            assert "tfnb/_" not in cell.traceback and "restart" not in cell.stderr, cell.text
         self.nb.until("is_settled()")
         after = self.nb.value("pids()")
         assert after == before or any(word in line for word in ("start", "stop", "kill")), cell.text

@@ -41,7 +41,7 @@ def _tidied(error: BaseException, traceback: TracebackType) -> TracebackType:
             steps = steps[:1]
     elif isinstance(error, KeyboardInterrupt):
         # TensorFlow's error about the connection that tfnb broke, in order to free a blocked op, is hidden.
-        if type(error.__context__).__module__.startswith(("tensorflow.", "tfnb.")):
+        if type(error.__context__).__module__.partition(".")[0] in ("tensorflow", "tfnb"):
             error.__suppress_context__ = True
         ours = [i for i, step in enumerate(steps) if i and _is_in(step, PACKAGE_FOLDER)]
         steps = steps[: ours[0]] if ours else steps
