@@ -27,6 +27,15 @@ for step in range(10**9):
     "variable": "%%tfdevice ps\nimport tensorflow as tf\nweights = tf.Variable(tf.zeros(1000))",
     "debug": "%%tftask worker:1\nanswer = 6 * 7\nbreakpoint()\nprint('onward')",
     "complete": "%tfcluster resta",
+    "displays": """%%tftask worker:1
+import os, time, ipywidgets
+import matplotlib.pyplot as plt
+from tqdm.auto import tqdm
+display(label := ipywidgets.Label("before"))
+plt.figure(figsize=(3, 1.5)); plt.plot([1, 3, 2]); plt.show()
+for _ in tqdm(range(3)): pass
+label.value = "changed"
+while not os.path.exists("seen"): time.sleep(0.01)""",
 }
 
 
@@ -57,6 +66,16 @@ def test_pane_changes_while_its_cell_runs_and_is_saved_without_widgets(lab):
     lab.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
     saved = json.dumps(json.loads((lab.root / "views.ipynb").read_text())["cells"][1]["outputs"])
     assert "[worker:1] after two" in saved and "widget-view" not in saved
+
+
+def test_a_tasks_figure_and_widget_show_while_its_cell_runs_and_once_afterwards(lab):
+    cell = begin(lab, "displays")
+    for _ in range(2):
+        expect(cell.locator(".jp-OutputArea .widget-label:visible")).to_have_text(["changed"])
+        expect(cell.locator(".jp-OutputArea img:visible")).to_have_count(1)
+        expect(cell.locator(".tfnb-pane")).to_contain_text("3/3")
+        (lab.root / "seen").touch()
+        lab.finish(cell)
 
 
 def test_flood_leaves_the_page_small(lab):
