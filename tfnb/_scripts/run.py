@@ -26,6 +26,7 @@ from .._spec.waits import Wait
 from .._stacks import analyze
 from .._util import events, threads
 from .._util.hints import PORT_TAKEN, Scope, hint_for
+from .._util.logfilter import without_restart_advice
 from .deadlock import Deadlock, DeadlockDetector, have_ended
 from .script import Script
 from .status import ScriptStatus
@@ -299,7 +300,8 @@ class ScriptRun:
         status = self._failures[first]
         exit = Exit(status.code) if status.code else _exit_of(first)
         assert exit
-        lines = [f"{first.name} failed ({exit}).", _shortened(status.error) or first.log.last_lines(0)]
+        trace = _shortened(without_restart_advice(status.error))
+        lines = [f"{first.name} failed ({exit}).", trace or first.log.last_lines(0)]
         if later:
             lines.append(f"Also failed: {_names(later)}")
         ended = self._ended()

@@ -76,6 +76,8 @@ def _judge_different(same: list[Array], different: list[Array], is_certain: bool
 def _judge_same(reports: Sequence[Report], same: list[Array]) -> Verdict:
     policy = reports[0]["policy"]
     if same and all(array["like_equal_shard"] for array in same):
+        if all(array["is_constant"] for array in same):  # as with np.ones: no row differs from another
+            return Verdict(True)
         return Verdict(
             True,
             "This dataset is the same on every worker, as was a shard of its shape. It is taken for that shard, and "

@@ -18,6 +18,7 @@ _BY_FUNCTION = {
     # In eager mode, threads of their own run the ops.
     ("distribute/cross_device_ops.py", "_all_reduce_per_replica_values"): Wait.COLLECTIVE,
     ("coordinator/cluster_coordinator.py", "join"): Wait.SCHEDULED,
+    ("coordinator/values.py", "_wait_and_maybe_error"): Wait.SCHEDULED,
 }
 # By the start of an op's type. An idle graph with several of these is most likely held by the first.
 _BY_OP = {
@@ -59,6 +60,9 @@ def endless_wait_in(frames: Sequence[FrameType]) -> tuple[Wait, float] | None:
         return wait, by_name["wait_for_session"].f_locals["self"]._recovery_wait_secs
     if wait is Wait.COLLECTIVE and not context.context()._collective_ops_server_def:
         return None  # among this process's own devices
+    if wait is Wait.COLLECTIVE and by_name.keys() & {"_call_flat", "_do_run"}:
+        # The graph may be past its collectives, and wait for input or a GPU. If not, TensorFlow fails it by itself.
+        return None
     if wait in IN_A_QUEUE and not ("_do_run" in by_name and _waits_on_shared_queue(by_name["_do_run"])):
         return None
     return wait, 0.0

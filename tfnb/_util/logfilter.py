@@ -20,6 +20,7 @@ _RESTART_ADVICE = "The error could be from a previous operation. Restart your pr
 _CONTINUATION = (
     r"(?:Additional GRPC error information .*\n:.*\n|This could happen if the remote target .*\n|\t \[\[.*\n"
     rf"|{_RESTART_ADVICE}.*\n|Encountered when executing an operation using EagerExecutor.*\n"
+    r"|(?:/job:\S+\n)+The tasks have crashed.*\n"
     r"|  \(\d+\) [A-Z_]+: .*\n|\d+ (?:successful operations|derived errors ignored)\..*\n)*"
     r"(?:=== Source Location Trace: === ?\n(?:\S+:\d+\n)*\n?|(?=\w+ \{\n)(?:\w+ \{\n|  .*\n|\}\n|\w+: \S+\n)+\n)?"
     r'(?:" and grpc_error_string = .*\n)?'
@@ -47,11 +48,7 @@ _NOISE = re.compile(
             # A worker that is still exiting finds the chief gone. Had the chief failed, the run would say so.
             _log_lines("E", "base_collective_executor", ".*UNAVAILABLE: Failed to send RPC to coordination service"),
             # Or one leaves unnoticed while the others exit. If they still work, their own exception has these words.
-            _log_lines(
-                "E",
-                "base_collective_executor",
-                r".*\(stopped sending heartbeats\):\n(?:/job:\S+\n)+The tasks have crashed",
-            ),
+            _log_lines("E", "base_collective_executor", r".*\(stopped sending heartbeats\):"),
             # Every worker logs these for its first distributed dataset.
             _log_lines("I", "generator_dataset_op", "Memory patch applied"),
             _log_lines("W", "dataset", "Input of GeneratorDatasetOp::Dataset will not be optimized"),
