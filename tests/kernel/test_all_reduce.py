@@ -1,7 +1,10 @@
 """MultiWorkerMirroredStrategy in task cells."""
 
+import re
+
 import pytest
 
+MISLEADING = re.compile("Restart your program|Source Location")
 STRATEGY = """
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 def total(value):
@@ -78,10 +81,10 @@ def test_a_failure_frees_the_peer_and_no_later_collective_pairs_with_a_stale_one
 @pytest.mark.parametrize("dying", [0, 1])
 def test_a_death_frees_the_peer_and_a_restart_repairs_the_collectives(with_strategy, dying):
     assert totals(with_strategy, 1) == [2, 2]
-    text = with_strategy.fail(
+    cell = with_strategy.fail(
         f"%%tftask\nimport os, time\nif task.index == {dying}: time.sleep(0.3); os._exit(1)\ntotal(1)"
-    ).traceback
-    assert text.startswith(f"tfnb.TaskError: worker:{dying} died")
+    )
+    assert cell.traceback.startswith(f"tfnb.TaskError: worker:{dying} died") and not MISLEADING.search(cell.text)
     with_strategy.until(f"tfnb.current()['worker:{1 - dying}'].state == 'idle'")
     with_strategy.run(f"%tfcluster restart worker:{dying}")
     with_strategy.run(f"%%tftask{STRATEGY}")
@@ -93,6 +96,7 @@ def test_interrupt_frees_a_worker_that_waits_alone(with_strategy):
     with_strategy.wait(lambda: any("alone" in html for html in cell.widget_html), "the pane")
     assert with_strategy.interrupt(cell).error["ename"] == "KeyboardInterrupt"
     with_strategy.until("all(task.state == 'idle' for task in tfnb.current().tasks)")
+    assert not MISLEADING.search(cell.text)
     assert totals(with_strategy, 100) == [200, 200]
 
 
@@ -119,11 +123,11 @@ def test_what_cannot_work_in_a_task_cell_says_why(nb):
     assert "in the notebook" in nb.fail("%%tftask\ntf.config.experimental_connect_to_cluster(task.spec)").traceback
 
 
-def test_shards_are_disjoint_and_complete(no_cluster):
-    nb = no_cluster
-    nb.run("%tfcluster start chief=1 worker=2 ps=1")
-    for data in ("tf.data.Dataset.range(10)", "tf.data.Dataset.range(10).shuffle(10, seed=1)", "list(range(10))"):
-        shards = nb.value(f"tfnb.current().run('[int(x) for x in task.shard({data})]')")
-        assert len(shards) == 3 and sorted(x for shard in shards.values() for x in shard) == list(range(10))
-    assert "would overlap" in nb.fail("%%tftask\ntask.shard(tf.data.Dataset.range(9).shuffle(9).batch(2))").traceback
-    assert "ps:0 has no shard" in nb.fail("%%tftask ps\ntask.shard([1])").traceback
+def test_two_workers_see_each_row_of_their_shards_once(with_strategy):
+    cell = with_strategy.run("""
+        %%tftask
+        batches = tf.data.Dataset.from_tensor_slices(task.shard(list(range(7)))).batch(4)
+        seen = [int(row) for batch in strategy.experimental_distribute_dataset(batches) for row in batch.values[0]]
+    """)
+    assert with_strategy.value("tfnb.current().pull('seen')") == {"worker:0": [0, 2, 4, 6], "worker:1": [1, 3, 5]}
+    assert "tfnb:" not in cell.text

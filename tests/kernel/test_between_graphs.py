@@ -121,3 +121,19 @@ def test_shared_queues_give_gradients_a_known_staleness(no_cluster, limit):
                 result = [float(value) for value in session.run([step, weight])]
     """)
     assert nb.value("tfnb.current().pull('result', on='worker:0')") == {"worker:0": [limit + 1, limit + 1]}
+
+
+@pytest.mark.parametrize(
+    ("magic", "target"), [("%%tftask worker:0", "task.target"), ("", 'tfnb.current()["worker:0"].target')]
+)
+def test_a_session_with_no_target_is_told_of_one_that_works(nb, magic, target):
+    cell = (
+        magic
+        + """
+with tf.Graph().as_default(), tf.device("/job:ps/task:{}"):
+    print("got", tf.compat.v1.Session({}).run(tf.constant(6) * 7))"""
+    )
+    text = nb.fail(cell.format(0, "")).traceback
+    assert f"Session({target})" in text and "No running task" not in text
+    assert "got 42" in nb.run(cell.format(0, target)).text
+    assert "No running task has the device" in nb.fail(cell.format(5, target)).traceback

@@ -44,3 +44,10 @@ def test_a_timeout_has_the_usual_exit_status(terminal):
     terminal.write("time.sleep(600)")
     status, _, errors = terminal.run("run 1 --timeout 1 script.py", TFNB_START_METHOD="spawn")
     assert status == 124 and "timeout of 1 s" in errors
+
+
+def test_placeholders_work_in_the_path_the_variables_and_the_logs(terminal):
+    terminal.write("print(*sys.argv, os.environ['ME'])", "worker.py")
+    line = "run 2 --env ME={job}-{index} --logs logs/{index} {job}.py {index:02d}"
+    assert terminal.run(line, TFNB_START_METHOD="spawn")[0] == 0
+    assert (terminal.path / "logs/1/worker-1.log").read_text() == "worker.py 01 worker-1\n"

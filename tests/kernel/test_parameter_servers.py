@@ -114,6 +114,25 @@ def test_an_error_in_a_step_keeps_its_type(nb):
     nb.fail("coordinator.schedule(bad); coordinator.join()", "InvalidArgumentError")
 
 
+def test_a_step_that_returns_a_python_functions_value_gets_advice_that_works(nb):
+    nb.run("def returned(): return tf.py_function(lambda n: n + 1, [steps], tf.int32)")
+    text = nb.fail("coordinator.schedule(tf.function(returned)).fetch()", "InvalidArgumentError").traceback
+    assert "where tf.py_function and tf.numpy_function run. Return something that the worker computes" in text
+    nb.execute("coordinator.join()")
+    assert nb.value("int(coordinator.schedule(tf.function(lambda: returned() * 2)).fetch())") == 2
+
+
+def test_the_end_of_a_per_worker_dataset_gets_advice_that_works(nb):
+    code = """
+        def rows(): return tf.data.Dataset.range(1){}
+        iterator, take = iter(coordinator.create_per_worker_dataset(tf.function(rows))), tf.function(next)
+        for _ in range(3): coordinator.schedule(take, args=(iterator,))
+        coordinator.join()
+    """
+    assert "End the dataset with .repeat()" in nb.fail(code.format(""), "OutOfRangeError").traceback
+    nb.run(code.format(".repeat()"))
+
+
 def test_after_stop_an_old_coordinator_raises(nb):
     nb.run("pending = schedule(2000)\n%tfcluster kill worker\n%tfcluster start 2 2 --replace")
     for call in ("coordinator.join()", "schedule(1)", "coordinator.done()"):
@@ -128,13 +147,19 @@ def test_keras_3_fit_gets_an_explanation_under_both_strategies(no_cluster):
         assert "custom loop" in text and "--legacy-keras" in text
 
 
-def test_legacy_keras_makes_fit_work_under_both_strategies(new_kernel):
+def test_legacy_keras_makes_fit_work_under_both_strategies_and_goes_with_its_cluster(new_kernel):
     kernel = new_kernel()
     kernel.run("%load_ext tfnb\nimport tensorflow as tf, tfnb\nfrom tensorflow.keras import layers")
-    kernel.run("%tfcluster start 2 1 --legacy-keras\nfrom tensorflow.keras import layers")
+    kernel.run("%tfcluster start 2 1 --legacy-keras --env MINE=1\nfrom tensorflow.keras import layers")
     assert kernel.value("layers.Dense.__module__").startswith("tf_keras.")
     assert "[worker:1] Out: 3.0" in kernel.run(ALL_REDUCE + FIT).text
     assert "3.0" in kernel.run(PARAMETER_SERVER + FIT).data("text/plain")
-    kernel.run("%tfcluster start 1 --replace")
+
     which = "tf.keras.layers.Dense.__module__.split('.')[0]"
-    assert kernel.value(f"[{which}, tfnb.current().run({which!r})]") == ["keras", {"worker:0": "keras"}]
+    leaked = "[name for name in os.environ if name.startswith(('TF_USE', 'TF_ENABLE_EAGER', 'TF_PS', 'MINE'))]"
+    (kernel.cwd / "which.py").write_text(f"import os, tensorflow as tf\nprint({which}, {leaked})")
+    assert kernel.run("%tfrun 1 which.py").text == "[worker:0] keras []"
+    kernel.run("%tfcluster stop")
+    assert kernel.value(which) == "keras" and kernel.run("%tfrun 1 which.py").text == "[worker:0] keras []"
+    kernel.run("%tfcluster start 1")
+    assert kernel.run("%%tftask\n%run which.py").text == "[worker:0] keras []"

@@ -306,6 +306,10 @@ def test_the_python_call_returns_each_output_and_keeps_logs(kernel, folder):
         ("2 --env TF_CONFIG=x script.py", "TF_CONFIG of its own"),
         ("2 --logs script.py script.py", "can't be made"),
         ("2 script.py {undefined}", "not defined"),
+        ("2 script.py {task_index}", "write {index}"),
+        ("2 script.py {[1][index]}", "IndexError"),
+        ("2 --logs {hosts} script.py", "only {job} and {index}"),
+        ("2 --env A{index}=1 script.py", "Placeholders go in the value"),
     ],
 )
 def test_a_bad_line_names_its_cause(kernel, folder, line, words):
@@ -313,3 +317,63 @@ def test_a_bad_line_names_its_cause(kernel, folder, line, words):
     message = kernel.fail(f"%tfrun {line}", "Error").traceback
     assert words in message and "%tfcluster" not in message
     assert not (folder.path / "ran.pid").exists()
+
+
+def test_placeholders_work_in_the_path_the_variables_the_logs_and_expressions(kernel, folder):
+    for job in ("worker", "ps"):
+        folder.write("print('REPORT', json.dumps([*sys.argv, os.environ['OUT'], os.environ['PS']]))", f"{job}.py")
+    kernel.run("index, out, rates, flags = 9, 'a b', [0.1, 0.2], ['-a 1', '-b 2']")
+    options = "--env OUT={out}/{job}{index:02d} --env PS={ps_hosts} --logs '{out}/{job}'"
+    arguments = """--rate={rates[index]} {flags[index]} "{flags[index]}" '{"seed": {index + 1}}' {{index}}"""
+    seen = reports(kernel.run(f"%tfrun 2 1 {options} {{job}}.py {arguments}"))
+    *words, address = seen["worker:1"]
+    assert words == ["worker.py", "--rate=0.2", "-b", "2", "-b 2", '{"seed": 2}', "{index}", "a b/worker01"]
+    assert seen["ps:0"][0] == "ps.py" and re.fullmatch(r"[\w.]+:\d+", address)
+    logs = sorted(str(log.relative_to(folder.path / "a b")) for log in folder.path.rglob("*.log"))
+    assert logs == ["ps/ps-0.log", "worker/worker-0.log", "worker/worker-1.log"]
+
+
+def test_placeholders_work_in_the_python_call(kernel, folder):
+    folder.write("print(sys.argv, os.environ['ME'])", "local1.py")
+    folder.write("", "local0.py")
+    call = "'{job}{index}.py', ['{index:03d}', '{other}', '{{job}}'], env={'ME': '{job}-{index}'}, logs='to/{index}'"
+    output = kernel.value(f"tfnb.run_script('local=2', {call})")["local:1"]
+    assert output.endswith("['local1.py', '001', '{other}', '{job}'] local-1\n")
+    assert (folder.path / "to/1/local-1.log").read_text() == output
+
+
+def test_a_script_that_replaces_its_tf_config_is_told_to_keep_it(kernel, folder):
+    source = """
+        own = {{"cluster": config["cluster"], "task": {{"type": "worker", "index": 0}}}}
+        os.environ.{}("TF_CONFIG", json.dumps(own))
+        import tensorflow as tf
+        print("REPORT", tf.distribute.MultiWorkerMirroredStrategy().cluster_resolver.task_id)
+    """
+    folder.write(source.format("__setitem__"))
+    message = kernel.fail("%tfrun 2 script.py").traceback
+    assert "replaces the TF_CONFIG that it was given" in message and 'os.environ.setdefault("TF_CONFIG"' in message
+    folder.write(source.format("setdefault"))
+    assert reports(kernel.run("%tfrun 2 script.py")) == {"worker:0": 0, "worker:1": 1}
+
+
+@pytest.mark.parametrize(
+    ("source", "mistake", "mended", "advice"),
+    [
+        ("tf.train.Server(config['cluster'], job, {})", "0).join(", "index", "{job}, {index}, {ps_hosts}"),
+        ("{}; tf.config.threading.set_inter_op_parallelism_threads(3); tf.ones(1)", "tf.ones(1)", "0", "Move this"),
+        (
+            "server = tf.train.Server({{'worker': ['localhost:0']}})\n"
+            "with tf.Graph().as_default(), tf.device('/job:worker'): tf.Session({}).run(tf.constant(1))",
+            "",
+            "server.target",
+            "Session(server.target)",
+        ),
+    ],
+    ids=["one port", "late setting", "no target"],
+)
+def test_a_well_known_failure_gets_advice_that_works(kernel, folder, source, mistake, mended, advice):
+    source = f"import tensorflow.compat.v1 as tf\n{source}"
+    folder.write(source.format(mistake))
+    assert advice in kernel.fail("%tfrun 2 script.py").traceback
+    folder.write(source.format(mended))
+    kernel.run("%tfrun 2 script.py")

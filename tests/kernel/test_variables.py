@@ -60,6 +60,7 @@ def test_keras_weights_spread_and_slots_stay_beside_them(two_servers):
         ("sharded.variables[0]", "ps:0", (5, 5)),
         ("sharded.variables[1]", "ps:1", (5, 5)),
     ]
+    assert "(10, 5)" not in two_servers.run("%tfvars").text  # the whole, which nobody holds
     two_servers.run("del strategy, sharded, model, adam")
 
 

@@ -42,3 +42,14 @@ def test_the_echo_of_a_death_is_log_noise_but_another_abort_is_not():
     )
     news = f"{prefix} INVALID_ARGUMENT: Matrix size-incompatible\n"
     assert logfilter.without_noise(f"{echo}{news}") == news
+
+
+def test_a_hidden_message_leaves_no_tail_and_a_shown_one_does_not_advise_a_restart():
+    prefix = "E0000 00:00:1700000000.000001    42 ring_alg.cc:299] Aborting RingReduce with"
+    restart = "\nThe error could be from a previous operation. Restart your program to reset."
+    trace = " [type.googleapis.com/tensorflow.DerivedStatus='']\n=== Source Location Trace: === \nexecutor.cc:244\n\n"
+    crash = "(stopped sending heartbeats):\n/job:worker/replica:0/task:1\nThe tasks have crashed. Check the task logs."
+    for cause in (f"ABORTED: {logfilter.COLLECTIVES_ABORTED} an interrupt", f"UNAVAILABLE: unhealthy {crash}"):
+        assert logfilter.without_noise(f"{prefix} {cause}{restart}{trace}mine\n") == "mine\n"
+    news = f"{prefix} INVALID_ARGUMENT: Shape mismatch"
+    assert logfilter.without_noise(news + restart + trace) == news + trace

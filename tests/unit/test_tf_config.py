@@ -58,6 +58,10 @@ def test_it_reads_files_as_editors_save_them(encoding, line_end, tmp_path):
         ({"cluster": {"worker": ["a"]}}, "port"),
         ({"cluster": {"worker": ["a:65536"]}}, "a:65536"),
         ({"cluster": {"worker": ["a:1,b:1"]}}, "one host"),
+        ({"cluster": {"worker": ["me@box:8080"]}}, "Leave out the user's name: box:8080"),
+        ({"cluster": {"worker": ["::1:2222"]}}, "in brackets: [::1]:2222"),
+        ({"cluster": {"worker": ["10.0.0.256:1"]}}, "no valid host"),
+        ({"cluster": {"worker": ["<host>:1"]}}, "no valid host"),
         ({"cluster": {"worker": {"first": "a:1"}}}, "'first'"),
         ({"cluster": {"worker": ["localhost:1"], "ps": ["127.0.0.1:1"]}}, "worker:0 and ps:0"),
         (CONFIG | {"task": {"type": "Worker", "index": 2}}, "Did you mean worker?"),
@@ -72,6 +76,11 @@ def test_a_mistake_is_named(source, words):
     with pytest.raises(Error) as caught:
         parse_tf_config(source)
     assert words in str(caught.value)
+
+
+@pytest.mark.parametrize("address", ["box:8080", "my_app-1.svc.:1", "1234:1", ":1", "10.0.0.5:1", "[fe80::1%eth0]:1"])
+def test_any_host_that_grpc_can_reach_is_accepted(address):
+    assert parse_tf_config({"cluster": {"worker": [address]}}).jobs == {"worker": {0: address}}
 
 
 keys = st.sampled_from(["cluster", "task", "type", "index", "worker", "evaluator", "0", "rpc_layer"])

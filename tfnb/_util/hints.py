@@ -23,8 +23,9 @@ EXHAUSTED_DATASET = (
 _COORDINATOR_ERRORS = {
     r"Expects 1 arguments, but 0 is provided.*\[Op:Identity\]": (
         "A scheduled function can't return a value that was made in the coordinator's process, and that is where "
-        "tf.py_function and tf.numpy_function run. Return the result of a TensorFlow op on that value, or replace "
-        "the Python function with TensorFlow's ops, which also saves a round trip at each step."
+        "tf.py_function and tf.numpy_function run. Return something that the worker computes from that value "
+        "(tf.identity is not enough), or replace the Python function with TensorFlow's ops, which also saves a "
+        "round trip at each step."
     ),
 }
 _OP_ERRORS = _COORDINATOR_ERRORS | {
