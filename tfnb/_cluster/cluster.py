@@ -1,6 +1,6 @@
 """`Cluster` and `Task`: what users can do with a running cluster."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from .._client.client import client
@@ -174,10 +174,17 @@ class Cluster:
             raise
         self._executor.run(slots, Request("push"), serialized)
 
-    def pull(self, name: str, on: Tasks = None) -> dict[str, Any]:
-        """Copies a value from each task's namespace. Returns them by task name."""
-        _require_identifier(name)
-        return self._executor.run(self._workers(on), Request("pull", name))
+    def pull(self, name: str | Sequence[str], on: Tasks = None) -> dict[str, Any]:
+        """Copies a value from each task's namespace. Returns them by task name.
+
+        A list of names gives a tuple for each task. Its values share what they share there, as a model and its
+        optimizer do.
+        """
+        names: Any = name if isinstance(name, list | tuple) and name else [name]
+        for each in names:
+            _require_identifier(each)
+        text = name if isinstance(name, str) else ",".join([*names, ""])
+        return self._executor.run(self._workers(on), Request("pull", text))
 
     def metrics(self) -> dict[str, dict[str, Curve]]:
         """What ``task.log`` has recorded: ``steps, values = cluster.metrics()["loss"]["worker:0"]``."""

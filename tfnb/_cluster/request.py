@@ -105,6 +105,7 @@ class TaskRequest:
         self.value_text: str | None = None
         self.result: Serialized = ()
         self.displays: list[Display] = []
+        self.kept: list[str] | None = None  # the dependencies in conflict; None until the task has said
         self.has_checked_modules = False
         self.differing_modules: dict[str, Copy] = {}
         self.reported_modules: set[str] = set()

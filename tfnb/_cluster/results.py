@@ -13,7 +13,7 @@ from .._launch.tasks import INTERRUPT_TIMEOUT, TaskSlot, pause_words
 from .._spec.names import abbreviate
 from .._stacks.analyze import StackTarget, blocked
 from .._util import events, interrupts, threads
-from . import failure_text
+from . import copies, failure_text
 from .metrics import MetricStore
 from .pauses import paused_among
 from .request import Outcome, TaskRequest
@@ -91,7 +91,7 @@ class AsyncResult:
     def wait(self, timeout: float | None = None) -> dict[str, Any]:
         """The results by task name. Raises as soon as one task fails, and leaves the others running."""
         join([self], timeout)
-        return {r.slot.name: serialize.unpack(r.result) if r.result else r.value_text for r in self._requests}
+        return copies.values_of(self._requests)
 
     def finish(self) -> dict[str, Any]:
         """Like `wait`, but as a foreground cell waits: an error or an interrupt stops the code on every task."""

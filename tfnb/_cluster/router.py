@@ -5,7 +5,7 @@ from typing import Any
 
 from .._errors import Error
 from .._launch.tasks import TaskInstance, TaskSlot
-from . import stale_modules
+from . import copies, stale_modules
 from .collectives import CollectiveCoordinator
 from .ipp import EngineClient
 from .metrics import MetricStore
@@ -39,6 +39,8 @@ class Router:
             self.collectives.enter_barrier(question)
         elif question.topic in TOPICS:
             self.shards.receive(question)
+        elif question.topic == "kept":
+            copies.note_kept(question)
         elif question.topic == "stdin":
             self.stdin.receive(question)
         else:
@@ -71,3 +73,4 @@ class Router:
         if request.went_wrong or all(peer.outcome for peer in request.peers):
             stale_modules.report(request.peers)
         self.shards.ended(request)
+        copies.report_kept(request.peers)

@@ -88,11 +88,9 @@ def _perform(shell: Any, request: Request, serialized: serialize.Serialized, exe
         case "call":
             return _answer_with(received.receive(namespace, serialized)())
         case "pull":
-            if request.text not in namespace:
-                return Reply(failure=Failure("NameError", f"name {request.text!r} is not defined")), ()
-            return _answer_with(namespace[request.text])
+            return _pull(namespace, request.text)
         case "push":
-            received.receive_push(namespace, serialized)
+            received.receive(namespace, serialized)
         case "debug":
             assert _last_error  # the notebook knows which tasks have raised
             debugger.post_mortem(_last_error)
@@ -119,6 +117,18 @@ def _show(shell: Any, value: Any) -> Reply:
     return Reply()
 
 
+def _pull(namespace: dict[str, Any], text: str) -> Answer:
+    """Answers with the value of ``name``, or the tuple of ``name,name,``."""
+    names = text.rstrip(",").split(",")
+    if missing := next((name for name in names if name not in namespace), None):
+        return Reply(failure=Failure("NameError", f"name {missing!r} is not defined")), ()
+    values = tuple(namespace[name] for name in names)
+    answer = _answer_with(values if "," in text else values[0])
+    if answer[0].failure and "," in text:  # to name the one at fault
+        return next((alone for alone in map(_answer_with, values) if alone[0].failure), answer)
+    return answer
+
+
 def _answer_with(value: Any) -> Answer:
     try:
         return Reply(), serialize.pack(value)
@@ -126,7 +136,7 @@ def _answer_with(value: Any) -> Answer:
         failure = Failure(
             "PicklingError",
             f"a {type(value).__name__} can't be copied to the notebook: {error}",
-            hint="Send plain data instead, such as numbers, arrays, lists or dicts.",
+            hint="Leave that part out, or send plain data instead, such as numbers, arrays, or a model's get_weights().",
         )
         return Reply(failure=failure), ()
 

@@ -68,8 +68,8 @@ def tfwait(call: Invocation) -> None:
 def tfpush(call: Invocation) -> None:
     """Copy values, functions and classes from the notebook to tasks.
 
-    A function brings along the notebook names that it uses, unless the task has made its own. A variable arrives as
-    a copy that is no longer shared.
+    A function brings along the notebook names that it uses, unless the task has changed them or made its own. A
+    variable arrives as a copy that is no longer shared.
 
         %tfpush images labels make_model
     """
@@ -98,9 +98,10 @@ def tfpull(call: Invocation) -> None:
         %tfpull loss accuracy
     """
     given = call.parse()
-    # All are fetched first, so that a failure changes nothing in the notebook.
-    pulled = {name: current().pull(name, given.on) for name in given.text.replace(",", " ").split()}
-    for name, values in pulled.items():
+    names = given.text.replace(",", " ").split()
+    pulled = current().pull(names, given.on)
+    for place, name in enumerate(names):
+        values = {task: row[place] for task, row in pulled.items()}
         call.keep(name, values if len(values) > 1 else next(iter(values.values())))
 
 
