@@ -242,8 +242,14 @@ def _relink_graph(model: Any) -> None:
 
 def _rekey(attributes: dict[str, Any], copies: Copies) -> None:
     for name in attributes.keys() & _BY_VARIABLE_KEY:
-        keyed = attributes[name]
-        if isinstance(keyed, dict):
-            attributes[name] = {copies.new_key(key): item for key, item in keyed.items()}
-        elif keyed:
-            attributes[name] = {copies.new_key(key) for key in keyed}
+        keyed = attributes[name]  # changed in place, because checkpoints refer to it
+        for place, key in enumerate(list(keyed or ())):
+            if isinstance(keyed, dict):
+                item = keyed[key]
+                del keyed[key]
+                keyed[copies.new_key(key)] = item
+            elif isinstance(keyed, set):
+                keyed.remove(key)
+                keyed.add(copies.new_key(key))
+            else:
+                keyed[place] = copies.new_key(key)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tensorflow.python.distribute.sharded_variable import ShardedVariable
 from tensorflow.python.distribute.values import DistributedVariable
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+from tensorflow.python.trackable.data_structures import _DictWrapper, _TupleWrapper
 
 
 class Part(NamedTuple):
@@ -92,8 +93,10 @@ def _combined(values: list[Any], variable: Any) -> Any:
 
 
 def reduce_resource(value: Any) -> Any:
-    """A pickle reduction for a table or a wrapper of variables; NotImplemented for anything else."""
+    """A pickle reduction for a table, or a wrapper of variables or containers; NotImplemented for anything else."""
     kind = type(value)
+    if kind in (_DictWrapper, _TupleWrapper):  # their own reductions give a plain dict or tuple
+        return _tracked, (value.__wrapped__,)
     if kind is ShardedVariable:
         return ShardedVariable, (list(value.variables), value.name)
     if issubclass(kind, tf.Variable) and _casts(value):
@@ -109,6 +112,10 @@ def reduce_resource(value: Any) -> Any:
     if issubclass(kind, tf.Tensor) and value.dtype in (tf.resource, tf.variant):
         raise TypeError("it holds a dataset, an iterator or another resource that only its own process can use")
     return NotImplemented
+
+
+def _tracked(container: Any) -> Any:
+    return _DictWrapper(container) if isinstance(container, dict) else _TupleWrapper(container)
 
 
 def _casts(variable: Any) -> bool:
