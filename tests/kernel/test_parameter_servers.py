@@ -125,7 +125,8 @@ def test_a_step_that_returns_a_python_functions_value_gets_advice_that_works(nb)
 def test_the_end_of_a_per_worker_dataset_gets_advice_that_works(nb):
     code = """
         def rows(): return tf.data.Dataset.range(1){}
-        iterator, take = iter(coordinator.create_per_worker_dataset(tf.function(rows))), tf.function(next)
+        iterator = iter(coordinator.create_per_worker_dataset(tf.function(rows)))
+        take = tf.function(lambda iterator: next(iterator))
         for _ in range(3): coordinator.schedule(take, args=(iterator,))
         coordinator.join()
     """

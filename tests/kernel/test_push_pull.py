@@ -1,5 +1,7 @@
 """%tfpush, %tfpull, and the Python calls under them."""
 
+import pytest
+
 
 def test_arrays_and_tensors_go_both_ways(nb):
     nb.run("big = np.arange(2_000_000).reshape(1000, -1).T; small = tf.constant([1.5, 2.5])")
@@ -88,3 +90,67 @@ def test_run_and_submit_take_callables(nb):
     nb.run("job = tfnb.current().submit(lambda: task.index * 2, on=tfnb.current().tasks[:2])")
     assert nb.value("[job.wait(), job.done]") == [{"worker:0": 0, "worker:1": 2}, True]
     assert "not on a task" in nb.fail("tfnb.this_task()", "Error").traceback
+
+
+def on_worker(nb, expression):
+    return nb.value(f"tfnb.current().run({expression!r}, on='worker:0')['worker:0']")
+
+
+STATES = {
+    "variable": ("state = tf.Variable(0.0)", "state.assign_add(1.0)", "float(state)"),
+    "array": ("state = np.zeros(300_000)", "state[-1] += 1", "float(state[-1])"),
+    "list": ("state = []", "state.append(1)", "len(state)"),
+    "number": ("state = 0", "global state; state += 1", "state"),
+    "nested": ("state = {'a': [tf.Variable(0)]}", "state['a'][0].assign_add(1)", "int(state['a'][0])"),
+    "class": ("class state: count = 0", "state.count += 1", "state.count"),
+    "object": ("class Box: count = 0\nstate = Box()", "state.count += 1", "state.count"),
+    "layer": (
+        "import keras; state = keras.layers.Dense(1); state.build([1, 1])",
+        "state.bias.assign_add([1.0])",
+        "float(state.bias[0])",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", STATES)
+def test_a_dependency_never_overwrites_what_the_task_has_changed(nb, kind):
+    make, change, read = STATES[kind]
+    nb.run(f"{make}\ndef train(): {change}\n%tfpush train")
+    nb.run("%%tftask worker:0\nfor _ in range(5): train()")
+    cell = nb.run(f"def evaluate(): return {read}\n%tfpush evaluate")
+    assert on_worker(nb, "evaluate()") == 5 and not cell.text
+    assert nb.value(f"tfnb.current().run(lambda: {read})") == {"worker:0": 5, "worker:1": 0}
+
+    # A change in the notebook reaches the task that has made none, and the other is named.
+    notice = nb.run("train()\n%tfpush evaluate").stderr
+    assert nb.value("tfnb.current().run('evaluate()')") == {"worker:0": 5, "worker:1": 1}
+    assert "Kept the task's own `state` on worker:0" in notice
+    nb.run(notice[notice.index("%tfpush") :])
+    assert on_worker(nb, "evaluate()") == 1
+
+
+def test_a_generator_of_random_numbers_goes_on_after_another_push(nb):
+    nb.run("rng = np.random.default_rng(0)\ndef draw(): return int(rng.integers(1 << 60))\n%tfpush draw")
+    first = on_worker(nb, "draw()")
+    nb.run("%tfpush draw")
+    assert [first, on_worker(nb, "draw()")] == nb.value("[draw(), draw()]")
+
+
+def test_a_redefined_helper_reaches_the_task_with_its_caller(nb):
+    nb.run("def helper(): return 1\ndef caller(): return helper()\n%tfpush caller")
+    assert on_worker(nb, "caller()") == 1
+    assert not nb.run("def helper(): return 2\n%tfpush caller").text
+    assert on_worker(nb, "caller()") == 2
+
+
+def test_a_later_dependency_shares_the_variables_that_the_task_has(nb):
+    nb.run("v = tf.Variable(0)\nboth = [v]\ndef train(): v.assign_add(1)\n%tfpush train")
+    nb.run("%%tftask worker:0\ntrain()")
+    nb.run("def read(): return int(both[0])\n%tfpush read")
+    assert on_worker(nb, "train() or read()") == 2
+
+
+def test_names_pulled_together_share_what_they_share_on_the_task(nb):
+    nb.run("%%tftask worker:0\nv = tf.Variable(1); both = [v]")
+    nb.run("%tfpull v both --from worker:0")
+    assert nb.value("both[0] is v")

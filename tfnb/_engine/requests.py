@@ -136,7 +136,7 @@ def _answer_with(value: Any) -> Answer:
         failure = Failure(
             "PicklingError",
             f"a {type(value).__name__} can't be copied to the notebook: {error}",
-            hint="Leave that part out, or send plain data instead, such as numbers, arrays, or a model's get_weights().",
+            hint="Leave that part out, or send plain data, such as numbers, arrays, or a model's get_weights().",
         )
         return Reply(failure=failure), ()
 

@@ -24,6 +24,7 @@ Serialized = Sequence[Any]  # a pickle, its Manifest, then buffers that travel u
 _OUT_OF_BAND_BYTES = 1 << 20
 _MOST_BUFFERS = 48  # ipyparallel sends a list's items separately only below 64 of them
 _LIBRARIES = ("keras", "tf_keras", "tensorflow")  # whose inner functions keep their module's globals
+_DISPATCHERS = ("_tf_type_based_dispatcher", "_tf_fallback_dispatchers")
 _RECEIVER, _NAMESPACE = "<receiver>", "<namespace>"
 
 # A class that travels by value has the same token in every process.
@@ -109,6 +110,8 @@ class _Pickler(cloudpickle.Pickler):
         used = {}
         if is_librarys:
             state[1]["__globals__"] = {}
+            # A wrapper of an op, as in tf-keras's layer for `a + b`, has the op's attributes but never reads these.
+            state = {name: item for name, item in state[0].items() if name not in _DISPATCHERS}, state[1]
         elif function.__globals__ is self._namespace:
             used, state[1]["__globals__"] = state[1]["__globals__"], {}
             for name in used.keys() - self.manifest.dependencies.keys():

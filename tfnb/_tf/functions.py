@@ -36,8 +36,8 @@ def _reduce_api_function(function: types.FunctionType) -> Any:
 
 def _body(function: Any) -> Any:
     """The Python function. That of a method holds its object only by a weak reference, so it is bound afresh."""
-    method = getattr(function.python_function, "__wrapped__", None)
-    if isinstance(method, types.MethodType) and type(method.__self__) is TfMethodTarget:
+    method: Any = getattr(function.python_function, "__wrapped__", None)
+    if type(getattr(method, "__self__", None)) is TfMethodTarget:
         return types.MethodType(method.__func__, method.__self__.target)
     return function.python_function
 

@@ -21,14 +21,15 @@ from .variable_copies import Copies
 PACKAGES = ("keras", "tf_keras")
 
 # Traced functions, iterators and writers, which Keras makes again when it needs them, and what it starts with.
-_RESET = {
+_RESET: dict[str, Any] = {
     **dict.fromkeys(("train_function", "test_function", "predict_function", "train_tf_function", "_adapt_function")),
     **dict.fromkeys(("_eval_epoch_iterator", "_eval_data_handler", "_cluster_coordinator", "_checkpoint")),
     "_writers": {},
     "_outbound_nodes": [],  # they lead to every other model that uses the layer
     "_outbound_nodes_value": [],
 }
-_RESET_IN_KERAS_3 = {"_losses": [], "_loss_ids": set(), "_losses_override": []}  # of the last call
+# What the last call has left.
+_RESET_IN_KERAS_3: dict[str, Any] = {"_losses": [], "_loss_ids": set(), "_losses_override": []}
 # What changes when an object is merely called, saved or built upon.
 _TRACES_OF_USE = {
     *_RESET,
@@ -125,8 +126,10 @@ def _attribute(owner: Any, name: str, value: Any, reset: dict[str, Any]) -> Any:
         return type(reset[name])()
     if issubclass(kind, tf.distribute.Strategy) and name.startswith("_distribut"):
         return _NoStrategy() if _is(owner, "BaseOptimizer", "Optimizer") else None
-    if (issubclass(kind, io.IOBase) and value.closed) or (issubclass(kind, tf.Tensor) and not hasattr(value, "numpy")):
+    if (issubclass(kind, io.IOBase) and value.closed) or tf.is_symbolic_tensor(value):
         return None  # left by a fit or a traced call
+    if name in ("_losses", "_updates") and kind is list:  # likewise, in tf-keras
+        return [item for item in value if not tf.is_symbolic_tensor(item)]
     return value
 
 
