@@ -158,6 +158,21 @@ def test_a_file_saved_on_a_task_loads_in_the_notebook(nb, registered):
     assert nb.value(f"{load}(x).numpy().tolist()") == on_worker(nb, f"{load}(x).numpy().tolist()") == expected
 
 
+def test_a_file_with_a_class_of_the_task_gets_advice_that_works(nb):
+    nb.run("%tfpush keras --to worker:0")
+    nb.run("""
+        %%tftask worker:0
+        @keras.saving.register_keras_serializable()
+        class Triple(keras.layers.Layer):
+            def call(self, inputs): return inputs * 3
+        keras.Sequential([keras.Input([1]), Triple()]).save("task.keras")
+    """)
+    load = "float(keras.models.load_model('task.keras')(tf.ones([1, 1]))[0, 0])"
+    assert "%tfpull NAME --from worker:0" in nb.fail(load).traceback
+    nb.run("%tfpull Triple --from worker:0")
+    assert nb.value(load) == 3
+
+
 def test_what_cannot_arrive_whole_is_refused_by_name(nb):
     nb.run("import threading\nmodel = subclassed()\nmodel.lock = threading.Lock()")
     assert "Net.lock" in nb.fail("%tfpush model", "Error").traceback

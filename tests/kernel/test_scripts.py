@@ -374,6 +374,7 @@ def test_a_script_that_replaces_its_tf_config_is_told_to_keep_it(kernel, folder)
 def test_a_well_known_failure_gets_advice_that_works(kernel, folder, source, mistake, mended, advice):
     source = f"import tensorflow.compat.v1 as tf\n{source}"
     folder.write(source.format(mistake))
-    assert advice in kernel.fail("%tfrun 2 script.py").traceback
+    message = kernel.fail("%tfrun 2 script.py").traceback
+    assert advice in message and "tfnb/_" not in message
     folder.write(source.format(mended))
     kernel.run("%tfrun 2 script.py")

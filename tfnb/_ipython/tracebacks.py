@@ -1,12 +1,12 @@
 """Keeps tfnb's own frames out of the tracebacks of users' errors and interrupts, and adds a hint to some."""
 
 import sys
-from traceback import extract_tb, walk_tb
+from traceback import extract_tb
 from types import TracebackType
 from typing import Any
 
 from .._util import cells
-from .._util.frames import PACKAGE_FOLDER
+from .._util.frames import PACKAGE_FOLDER, is_in, steps_of, traceback_of
 from .._util.hints import Scope, hint_for_error
 
 _INTERCEPTORS = tuple(f"{PACKAGE_FOLDER}{part}/" for part in ("_tf", "_client", "_patches"))
@@ -32,10 +32,8 @@ def show_tidied(showtraceback: Any, exc_tuple: Any = None, *args: Any, **kwargs:
 def _tidied(error: BaseException, traceback: TracebackType) -> TracebackType:
     """The traceback without tfnb's frames. IPython skips the first; in a magic's body, one of tfnb's is that."""
     steps: list[TracebackType] = []
-    step: TracebackType | None = traceback
-    while step:
+    for step in steps_of(traceback):
         steps = [step] if step.tb_frame.f_code is cells.execute.__code__ else [*steps, step]
-        step = step.tb_next
     if isinstance(error, SyntaxError) and error.filename and steps[0] is not traceback:
         if not any(step.tb_frame.f_code.co_name == "<module>" for step in steps):
             steps = steps[:1]
@@ -43,25 +41,15 @@ def _tidied(error: BaseException, traceback: TracebackType) -> TracebackType:
         # TensorFlow's error about the connection that tfnb broke, in order to free a blocked op, is hidden.
         if type(error.__context__).__module__.partition(".")[0] in ("tensorflow", "tfnb"):
             error.__suppress_context__ = True
-        ours = [i for i, step in enumerate(steps) if i and _is_in(step, PACKAGE_FOLDER)]
+        ours = [i for i, step in enumerate(steps) if i and is_in(step, PACKAGE_FOLDER)]
         steps = steps[: ours[0]] if ours else steps
         # TensorFlow's frames say nothing of what was awaited, and IPython takes up to a second to parse them.
         while len(steps) > 2 and steps[-1].tb_frame.f_globals.get("__name__", "").startswith("tensorflow."):
             steps.pop()
-    steps = steps[:1] + [step for step in steps[1:] if not _is_in(step, _INTERCEPTORS)]
-    if len(steps) == sum(1 for _ in walk_tb(traceback)):
-        return traceback
-    rebuilt = None
-    for step in reversed(steps):
-        rebuilt = TracebackType(rebuilt, step.tb_frame, step.tb_lasti, step.tb_lineno)
-    assert rebuilt
-    return rebuilt
+    steps = steps[:1] + [step for step in steps[1:] if not is_in(step, _INTERCEPTORS)]
+    return traceback if len(steps) == len(steps_of(traceback)) else traceback_of(steps) or traceback
 
 
 def _ends_at_a_cell_magic(traceback: TracebackType) -> bool:
     lines = (frame.line or "" for frame in extract_tb(traceback) if "/IPython/" not in frame.filename)
     return [line.startswith("get_ipython().run_cell_magic('tf") for line in lines] == [True]
-
-
-def _is_in(step: TracebackType, folders: str | tuple[str, ...]) -> bool:
-    return step.tb_frame.f_code.co_filename.startswith(folders)

@@ -16,6 +16,7 @@ from typing import Any
 import wrapt
 
 from .._launch.entry import OrderlyExit
+from .._util.frames import PACKAGE_FOLDER, is_in, steps_of, traceback_of
 from .._util.hints import Scope, missing_target_hint
 from . import hooks
 from .reporter import StatusReporter
@@ -79,8 +80,8 @@ def _execute(script: Path, main: types.ModuleType) -> ScriptStatus:
         print(request.code, file=sys.stderr)
         return ScriptStatus(code=1)
     except BaseException as error:
-        assert error.__traceback__
-        error.__traceback__ = error.__traceback__.tb_next  # without this frame
+        steps = steps_of(error.__traceback__)
+        error.__traceback__ = traceback_of([step for step in steps if not is_in(step, PACKAGE_FOLDER)])
         sys.excepthook(type(error), error, error.__traceback__)
         hint = missing_target_hint(error, Scope.TF1_SCRIPT) or ""
         return ScriptStatus(code=1, error="".join(traceback.format_exception(error)), hint=hint)

@@ -6,6 +6,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+from types import TracebackType
 
 PACKAGE_FOLDER = f"{Path(__file__).parents[1]}/"
 
@@ -37,3 +38,24 @@ def shown_frames(stack: Iterable[traceback.FrameSummary]) -> list[traceback.Fram
     frames = [frame for frame in stack if not any(part in frame.filename for part in _HIDDEN)]
     stretches = [(mine, list(run)) for mine, run in itertools.groupby(frames, lambda frame: is_users(frame.filename))]
     return [frame for mine, run in stretches for frame in (run if mine or len(run) < 3 else (run[0], run[-1]))]
+
+
+def steps_of(first: TracebackType | None) -> list[TracebackType]:
+    """A traceback's entries, outermost first."""
+    steps = []
+    while first:
+        steps.append(first)
+        first = first.tb_next
+    return steps
+
+
+def traceback_of(steps: list[TracebackType]) -> TracebackType | None:
+    """A new traceback that has only those entries."""
+    rebuilt = None
+    for step in reversed(steps):
+        rebuilt = TracebackType(rebuilt, step.tb_frame, step.tb_lasti, step.tb_lineno)
+    return rebuilt
+
+
+def is_in(step: TracebackType, folders: str | tuple[str, ...]) -> bool:
+    return step.tb_frame.f_code.co_filename.startswith(folders)

@@ -69,6 +69,12 @@ _NOTEBOOK_ERRORS = {
         'use tfnb.current()["worker:0"].target. For servers of your own, use tfnb.create_local_cluster.'
     ),
 }
+_LOADING_ERRORS = {
+    r"Could not locate (?:class|function) '|Unknown (?:layer|loss function|metric function|object): '": (
+        "If a task cell defined that name, copy it here first, with %tfpull NAME --from worker:0. Keras then finds "
+        "it if it is registered, or if you pass it in custom_objects."
+    ),
+}
 _TASK_ERRORS = {
     _SETTING_TOO_LATE: (
         "TensorFlow fixes a task's threads and devices at its first op. Start the cluster with --threads, --cpus or "
@@ -141,6 +147,7 @@ class Scope(enum.Enum):
     NOTEBOOK = _NOTEBOOK_ERRORS  # any error that ends a cell of the notebook
     TASK = _TASK_ERRORS  # any error that ends code on a task
     KERAS_ERROR = _KERAS_ERRORS  # an error in either place that passed through Keras 3
+    LOADING = _LOADING_ERRORS  # an error in the notebook that passed through either Keras
     TF1_SCRIPT = _SCRIPT_ERRORS  # a script's failure under --tf1
     TF2_SCRIPT = _TF1_CODE_ERRORS | _SCRIPT_ERRORS
 
@@ -162,6 +169,7 @@ def hint_for_error(error: BaseException, scope: Scope) -> str | None:
         scope: is_op_error or "tensorflow" in packages,
         Scope.OP_ERROR: is_op_error and scope is Scope.TASK,  # in the notebook, its message has the hint already
         Scope.KERAS_ERROR: "keras" in packages,
+        Scope.LOADING: scope is Scope.NOTEBOOK and bool({"keras", "tf_keras"} & packages),
     }
     return next(filter(None, (hint_for(str(error), table) for table in applies if applies[table])), None)
 
