@@ -327,3 +327,35 @@ def test_a_start_works_after_the_first_was_interrupted_while_tensorflow_loaded(n
 def test_an_idle_task_ignores_sigint(nb):
     nb.task_process("worker:0").send_signal(signal.SIGINT)
     assert nb.run("%%tftask worker:0\n1").text == "[worker:0] Out: 1"
+
+
+def test_an_interrupt_that_has_no_line_is_shown_as_any_other(nb):
+    cell = nb.fail(
+        """
+        %%tfdevice ps:0
+        import _thread
+        def spin():
+            for nothing in map(_thread.interrupt_main, [signal.SIGINT] * 2):
+                if nothing:
+                    nothing = 1
+        spin()
+        """,
+        "KeyboardInterrupt",
+    )
+    assert "spin()" in cell.traceback and not cell.stderr
+
+
+def test_no_interrupt_is_lost_while_placement_asks_tensorflow_about_a_function(nb):
+    nb.run("""
+        import threading
+        def is_lost(delay):
+            try:
+                threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)).start()
+                with tfnb.trace_placement() as report, tfnb.device("ps:0"):
+                    tf.function(lambda: tf.ones(3) + 1, autograph=False)()
+                time.sleep(1)
+            except KeyboardInterrupt:
+                return False
+            return "KeyboardInterrupt" in repr(vars(report))
+    """)
+    assert not any(nb.value(f"is_lost({milliseconds / 1000})") for milliseconds in range(10, 130, 3))

@@ -20,7 +20,7 @@ def show_tidied(showtraceback: Any, exc_tuple: Any = None, *args: Any, **kwargs:
             error.add_note(f"tfnb: {hint}")
         tidied = _tidied(error, traceback)
         if isinstance(error, KeyboardInterrupt) and _ends_at_a_cell_magic(tidied):
-            # Its one frame would show the whole cell, as a string on one line.
+            # Its one frame would show tfnb's code, or the whole cell as a string on one line.
             vars(error)["_render_traceback_"] = lambda: ["\x1b[31mKeyboardInterrupt\x1b[0m"]
         if tidied is not traceback:
             exc_tuple = kind, error.with_traceback(tidied), tidied
@@ -47,9 +47,12 @@ def _tidied(error: BaseException, traceback: TracebackType) -> TracebackType:
         while len(steps) > 2 and steps[-1].tb_frame.f_globals.get("__name__", "").startswith("tensorflow."):
             steps.pop()
     steps = steps[:1] + [step for step in steps[1:] if not is_in(step, _INTERCEPTORS)]
-    return traceback if len(steps) == len(steps_of(traceback)) else traceback_of(steps) or traceback
+    is_whole = len(steps) == len(steps_of(traceback)) and all(step.tb_lineno for step in steps)
+    return traceback if is_whole else traceback_of(steps) or traceback
 
 
 def _ends_at_a_cell_magic(traceback: TracebackType) -> bool:
+    if traceback.tb_frame.f_code is cells.execute.__code__:  # whether the body had yet to start
+        return not any(step.tb_frame.f_code.co_name == "<module>" for step in steps_of(traceback))
     lines = (frame.line or "" for frame in extract_tb(traceback) if "/IPython/" not in frame.filename)
     return [line.startswith("get_ipython().run_cell_magic('tf") for line in lines] == [True]

@@ -5,6 +5,7 @@ import builtins
 import json
 import os
 import pkgutil
+import re
 import subprocess
 import sys
 import traceback
@@ -21,6 +22,9 @@ from .._util.hints import Scope, missing_target_hint
 from . import hooks
 from .reporter import StatusReporter
 from .status import ScriptStatus
+
+# TensorFlow quotes where a node was defined, beginning with the frames that started the script.
+_QUOTED_FRAMES = re.compile(rf'^ +File "(?:{re.escape(PACKAGE_FOLDER)}|<frozen runpy>|<string>).*\n', re.MULTILINE)
 
 
 def run(settings: dict[str, Any]) -> None:
@@ -84,5 +88,5 @@ def _execute(script: Path, main: types.ModuleType) -> ScriptStatus:
         error.__traceback__ = traceback_of([step for step in steps if not is_in(step, PACKAGE_FOLDER)])
         sys.excepthook(type(error), error, error.__traceback__)
         hint = missing_target_hint(error, Scope.TF1_SCRIPT) or ""
-        return ScriptStatus(code=1, error="".join(traceback.format_exception(error)), hint=hint)
+        return ScriptStatus(code=1, error=_QUOTED_FRAMES.sub("", "".join(traceback.format_exception(error))), hint=hint)
     return ScriptStatus()

@@ -17,8 +17,9 @@ from tensorflow.core.framework import function_pb2
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 
-from .._util import logfilter
+from .._util import interrupts, logfilter
 from .devices import existing
+from .errors import is_swallowed_interrupt
 from .tensors import variable_behind
 
 _REFUSAL = "but *num_retvals is 0"
@@ -61,7 +62,8 @@ def partitions(function: Any, inputs: Sequence[Any], swap: Swap) -> list[Any]:
     key = (current.device_name, *current.devices(), *settings, *(tensor.device for tensor in inputs))
     known = _known.setdefault(function.graph, {})
     if (function.name, key) not in known:
-        known[function.name, key] = _ask(function, inputs, swap)
+        with interrupts.Deferred():
+            known[function.name, key] = _ask(function, inputs, swap)
     return known[function.name, key]
 
 
@@ -96,12 +98,20 @@ def _short_calls_are_refused() -> bool:
     _add_output(definition)
     current.add_function_def(definition)
     try:
-        pywrap_tfe.TFE_Py_Execute(current._handle, "", definition.signature.name, [], None, 0)
-    except Exception as error:
-        return _REFUSAL in str(error)
+        return _REFUSAL in _call_with_no_outputs("", definition.signature.name, [], None)
     finally:
         current.remove_function(definition.signature.name)
-    return False
+
+
+def _call_with_no_outputs(device: str, name: str, arguments: list[Any], attributes: Any) -> str:
+    """The text of the call's error, if it has one."""
+    try:
+        pywrap_tfe.TFE_Py_Execute(context.context()._handle, device, name, arguments, attributes, 0)
+    except Exception as error:
+        if is_swallowed_interrupt(error):
+            raise KeyboardInterrupt from None
+        return str(error)
+    return ""
 
 
 def _instantiate(name: str, arguments: list[Any], device: str) -> list[Any]:
@@ -115,10 +125,8 @@ def _instantiate(name: str, arguments: list[Any], device: str) -> list[Any]:
     tf.raw_ops.NoOp()  # an op's own first run would add its graph to those collected
     current.enable_graph_collection()
     try:
-        pywrap_tfe.TFE_Py_Execute(current._handle, device, name, arguments, attributes, 0)
-    except Exception as error:
-        if _REFUSAL not in str(error):
-            raise tf.errors.InternalError(None, None, str(error)) from None
+        if (error := _call_with_no_outputs(device, name, arguments, attributes)) and _REFUSAL not in error:
+            raise tf.errors.InternalError(None, None, error)
     finally:
         tf.raw_ops.NoOp()  # the graphs are handed over when the next op ends
         collected = current.export_run_metadata()

@@ -50,9 +50,11 @@ def steps_of(first: TracebackType | None) -> list[TracebackType]:
 
 
 def traceback_of(steps: list[TracebackType]) -> TracebackType | None:
-    """A new traceback that has only those entries."""
+    """A new traceback that has only those entries, less any with no line."""
     rebuilt = None
     for step in reversed(steps):
+        if step.tb_lineno is None:  # an interrupted loop in Python 3.11, which IPython fails to show
+            continue
         rebuilt = TracebackType(rebuilt, step.tb_frame, step.tb_lasti, step.tb_lineno)
     return rebuilt
 

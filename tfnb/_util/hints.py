@@ -70,7 +70,7 @@ _NOTEBOOK_ERRORS = {
     ),
 }
 _LOADING_ERRORS = {
-    r"Could not locate (?:class|function) '|Unknown (?:layer|loss function|metric function|object): '": (
+    r"Could not locate (?:class|function) '|is a custom class, please register|Unknown (?:layer|loss function): '": (
         "If a task cell defined that name, copy it here first, with %tfpull NAME --from worker:0. Keras then finds "
         "it if it is registered, or if you pass it in custom_objects."
     ),
