@@ -151,6 +151,8 @@ def test_tf1_session_gives_real_counts(trace, nb, resource):
     nb.run(GRAPH.format(resource=resource))
     nb.run("session = tf.compat.v1.Session(tfnb.current()['worker:1'].target, graph); session.run(start)")
     traced = trace("for i in range(2):\n    session.run(looped, {batch: np.full([50, 100], i)})\nsession.close()")
+    nb.until("'GPU trace' in tfnb.current()['worker:0'].output")
+    assert "GPU trace" not in traced.cell.text + nb.run("pass").text
     assert sorted(traced.transfers) == [
         ("notebook", "worker:1", 40_000, 3),
         ("ps:0", "worker:0", 80_000, 3),

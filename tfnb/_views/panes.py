@@ -57,7 +57,7 @@ class Pane:
         else:
             return None
         log = self.slot.log
-        kept = "all output is" if log.is_whole(0, self.position) else "the start and the end of the output are"
+        kept = "the output is" if log.is_whole(0, self.position) else "the start and the end of the output are"
         where = self._full_log_note or (f" Until the cluster stops, {kept} in {log.path}" if log.path else "")
         return f"… {what} left out.{where}"
 
