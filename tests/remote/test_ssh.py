@@ -96,7 +96,7 @@ def test_task_cells_show_all_their_output_live(nb):
 def test_a_host_follows_the_notebooks_folder_or_is_named(nb):
     (nb.cwd / "only_here").mkdir()
     said = nb.run("os.chdir('only_here')").stderr
-    assert "can't enter it (No such file or directory)" in said and "worker:1" in said and "ps:0" in said
+    assert "worker:0-1 ps:0 can't enter it (No such file or directory)" in said
     assert not nb.run("os.chdir('/etc')").stderr
     assert set(nb.value("tfnb.current().run('import os; os.getcwd()', on='all')").values()) == {"/etc"}
 

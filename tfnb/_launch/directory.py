@@ -41,7 +41,7 @@ def follow(path: str) -> str | None:
         try:
             os.chdir(path)
         except OSError as error:
-            return f"can't enter it ({error.strerror}), and stays in {processes.working_directory()}"
+            return f"can't enter it ({error.strerror}), and will stay in {processes.working_directory()}"
         _notebooks, _own = path, None
     return None
 
