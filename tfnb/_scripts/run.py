@@ -8,13 +8,12 @@ import enum
 import json
 import math
 import os
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from .._cluster.api import running_cluster
-from .._errors import Error, TaskError
+from .._errors import Error
 from .._launch.backend import Exit
 from .._launch.environment import without_cluster_options
 from .._launch.group import START_TIMEOUT, ProcessGroup
@@ -22,12 +21,10 @@ from .._launch.local import LocalBackend
 from .._launch.tasks import TaskSlot
 from .._spec.names import abbreviate
 from .._spec.options import DEFAULT_GRACE
-from .._spec.waits import Wait
 from .._stacks import analyze
 from .._util import events, threads
-from .._util.hints import PORT_TAKEN, Scope, hint_for
-from .._util.logfilter import without_restart_advice
-from .deadlock import Deadlock, DeadlockDetector, have_ended
+from .deadlock import Deadlock, DeadlockDetector
+from .run_errors import RunSnapshot
 from .script import Script
 from .status import ScriptStatus
 
@@ -35,13 +32,6 @@ _POLL = 0.02
 # How long a failed task may take over its atexit handlers, and a ps over its last lines.
 _EXIT_TIMEOUT = 3.0
 _PS_TIMEOUT = 1.0
-_TIMED_OUT = 124  # as with timeout(1)
-_LINES_OF_TRACEBACK = 24
-_LOST_A_PEER = re.compile(r"errors_impl\.(?:Unavailable|Aborted|Cancelled|DeadlineExceeded)Error|[Ss]hutdown barrier")
-_OWN_CLUSTER = (
-    "The script replaces the TF_CONFIG that it was given, so its tasks claim the same port, or wait for servers that "
-    'nobody runs. Remove that line, or set it only if there is none: os.environ.setdefault("TF_CONFIG", ...)'
-)
 
 View = Callable[["ScriptRun"], contextlib.AbstractContextManager[object]]
 
@@ -86,17 +76,6 @@ def shown_with(view: View) -> Iterator[None]:
         yield
     finally:
         _view.reset(token)
-
-
-class RunError(TaskError):
-    """The failure of a task of a run, or its timeout. `exit_status` is what a shell would report."""
-
-    def __init__(self, cause: str, fix: str = "", exit_status: int = 1) -> None:
-        super().__init__(cause, fix)
-        self.exit_status = exit_status
-
-    def _render_traceback_(self) -> list[str]:
-        return TaskError(self.cause, self.fix)._render_traceback_()
 
 
 class ScriptState(enum.StrEnum):
@@ -179,7 +158,8 @@ class ScriptRun:
                 raise Error(f"TensorFlow did not load in {START_TIMEOUT} s.", "Check the host's load, and try again.")
             self._launch()
             self._wait(lambda: self._work_is_over() or self._is_deadlocked(), math.inf)
-            error = self._deadlock_error() if self._is_deadlocked() and not self._work_is_over() else None
+            is_stuck = self._is_deadlocked() and not self._work_is_over()
+            error = self._snapshot().deadlock_error() if is_stuck else None
             self._allow_grace(is_done=not error)
             if error and not self._failures:
                 raise error
@@ -190,7 +170,7 @@ class ScriptRun:
             active_runs[:] = [run for run in active_runs if run is not self]
             threads.uninterrupted("stop", self._group.stop)
         if self._failures:
-            raise self._failure_error()
+            raise self._snapshot().failure_error()
 
     def _launch(self) -> None:
         group, script, hosts = self._group, self.script, self._group.addresses
@@ -264,7 +244,7 @@ class ScriptRun:
             if met or (self._failures and not despite_failure):
                 return True
             if time.monotonic() > self._deadline and not self._failures:
-                raise self._timeout_error()
+                raise self._snapshot().timeout_error()
             return False
 
         return threads.wait_until(is_over, seconds, _POLL)
@@ -295,72 +275,19 @@ class ScriptRun:
         servers = [slot for slot in self.slots if slot.job != "evaluator" and slot not in self._failures]
         return [slot for slot in servers if slot in finished or (_exit_of(slot) and slot not in self._stopped)]
 
-    def _failure_error(self) -> RunError:
-        first, *later = sorted(self._failures, key=lambda slot: self._failures[slot].time)
-        status = self._failures[first]
-        exit = Exit(status.code) if status.code else _exit_of(first)
-        assert exit
-        trace = _shortened(without_restart_advice(status.error))
-        lines = [f"{first.name} failed ({exit}).", trace or first.log.last_lines(0)]
-        if later:
-            lines.append(f"Also failed: {_names(later)}")
-        ended = self._ended()
-        if stopped := [slot for slot in self._stopped if slot not in self._failures and slot not in ended]:
-            lines.append(f"Stopped: {_names(stopped)}")
-        code, scope = exit.code or 1, Scope.TF1_SCRIPT if self.script.tf1 else Scope.TF2_SCRIPT
-        text = status.error + first.log.last_lines(0, lines=40)
-        hint = status.hint or hint_for(text, scope)
-        if status.has_own_cluster and PORT_TAKEN in text:
-            hint = _OWN_CLUSTER
-        elif not hint and ended and _LOST_A_PEER.search(text):
-            hint = (
-                f"{have_ended([slot.name for slot in ended])}, while {first.name} may still have needed it. Workers "
-                "must run the same collectives, and a server must stay until the others are done."
-            )
-        return RunError("\n".join(filter(None, lines)), hint or "", code if code > 0 else 128 - code)
-
-    def _deadlock_error(self) -> RunError:
-        assert self._deadlock
-        fix = _OWN_CLUSTER if self._waits_for_own_cluster() else self._deadlock.fix
-        return RunError(f"{self._deadlock.cause} The run can't go on, and was stopped.{self._stacks()}", fix)
-
-    def _timeout_error(self) -> RunError:
-        ended = self._ended()
-        remaining = [slot for slot in self.slots if not _exit_of(slot)]
-        busy = self._at_work(slot for slot in remaining if slot not in ended) or remaining
-        cause = f"The run passed its timeout of {self.script.timeout:g} s, and was stopped. Unfinished: {_names(busy)}"
-        fix = "If it needs longer, give a larger --timeout."
-        if self._waits_for_own_cluster():
-            fix = _OWN_CLUSTER
-        elif self._deadlock:
-            cause, fix = f"{cause}\n{self._deadlock.cause}", self._deadlock.fix
-        elif ended:
-            cause += f"\n{have_ended([slot.name for slot in ended])}."
-            fix = f"If {_names(busy)} waits for {_names(ended)}, more time won't help. Else give a larger --timeout."
-        elif busy and all(slot in self._statuses and self._statuses[slot].wait for slot in busy):
-            fix = "Every task waits for another, so more time won't help. Check each one's part at the lines above."
-        return RunError(cause + self._stacks(), fix, _TIMED_OUT)
-
-    def _waits_for_own_cluster(self) -> bool:
-        statuses = self._statuses.values()
-        return any(status.has_own_cluster and status.wait in (Wait.STRATEGY, Wait.SERVERS) for status in statuses)
-
-    def _stacks(self) -> str:
-        groups = analyze.group_stacks(self.stack_targets())
-        return "".join(f"\n{analyze.describe([group])}" for group in groups if group.threads)
+    def _snapshot(self) -> RunSnapshot:
+        return RunSnapshot(
+            script=self.script,
+            statuses=self._statuses,
+            failures=self._failures,
+            running=[slot for slot in self.slots if not _exit_of(slot)],
+            at_work=self._at_work(self.slots),
+            ended=self._ended(),
+            stopped=self._stopped,
+            deadlock=self._deadlock,
+            stack_targets=self.stack_targets(),
+        )
 
 
 def _exit_of(slot: TaskSlot) -> Exit | None:
     return slot.instance.process.exit
-
-
-def _names(slots: Iterable[TaskSlot]) -> str:
-    return abbreviate(slot.name for slot in slots)
-
-
-def _shortened(traceback: str) -> str:
-    lines = traceback.rstrip().splitlines()
-    if len(lines) > _LINES_OF_TRACEBACK:
-        half = _LINES_OF_TRACEBACK // 2
-        lines[half:-half] = [f"  … {len(lines) - 2 * half:,} more lines"]
-    return "\n".join(line[:2000] for line in lines)
