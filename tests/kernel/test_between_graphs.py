@@ -137,3 +137,17 @@ with tf.Graph().as_default(), tf.device("/job:ps/task:{}"):
     assert f"Session({target})" in text and "No running task" not in text
     assert "got 42" in nb.run(cell.format(0, target)).text
     assert "No running task has the device" in nb.fail(cell.format(5, target)).traceback
+
+
+@pytest.mark.parametrize(
+    ("magic", "task", "advice"),
+    [
+        ("%%tftask worker:0", "task", "use task.server, task.target"),
+        ("", 'tfnb.current()["worker:0"]', 'use tfnb.current()["worker:0"].target'),
+    ],
+)
+def test_a_second_server_on_a_tasks_port_is_told_of_the_first(nb, magic, task, advice):
+    server = f"tf.distribute.Server({{'worker': [{task}.target.removeprefix('grpc://')]}})"
+    assert advice in nb.fail(f"{magic}\n{server}").traceback
+    cell = f"with tf.Graph().as_default(): print('got', tf.compat.v1.Session({task}.target).run(tf.constant(42)))"
+    assert "got 42" in nb.run(f"{magic}\n{cell}").text

@@ -35,3 +35,10 @@ def test_a_setting_that_comes_too_late_says_where_it_belongs(nb):
     cell = nb.run(f"%%tftask worker:0\n{setting}\ntf.ones(1)\ntf.config.threading.get_intra_op_parallelism_threads()")
     assert cell.text == "[worker:0] Out: 3"
     nb.run("%tfcluster stop")
+
+
+def test_a_setting_made_first_in_a_new_kernel_holds_with_a_cluster(new_kernel):
+    kernel = new_kernel()
+    kernel.run("%load_ext tfnb\nimport tensorflow as tf\ntf.config.threading.set_intra_op_parallelism_threads(3)")
+    kernel.run("%tfcluster start 1")
+    assert kernel.value("[float(tf.ones([]) + 1), tf.config.threading.get_intra_op_parallelism_threads()]") == [2, 3]

@@ -250,3 +250,13 @@ def test_each_task_has_random_numbers_of_its_own(nb):
     """)
     draws = nb.value("tfnb.current().run(draw, on='all')")
     assert all(len(set(generator)) == 3 for generator in zip(*draws.values(), strict=True))
+
+
+def test_the_end_of_a_tasks_dataset_gets_advice_that_works(nb):
+    cell = """
+        %%tftask worker:0
+        rows, take = iter(tf.data.Dataset.range(1){}), tf.function(lambda rows: next(rows))
+        [int(take(rows)) for _ in range(2)]
+    """
+    assert "End the dataset with .repeat()" in nb.fail(cell.format("")).traceback
+    assert nb.run(cell.format(".repeat()")).text == "[worker:0] Out: [0, 0]"
