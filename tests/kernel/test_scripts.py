@@ -342,17 +342,22 @@ def test_placeholders_work_in_the_python_call(kernel, folder):
     assert (folder.path / "to/1/local-1.log").read_text() == output
 
 
-def test_a_script_that_replaces_its_tf_config_is_told_to_keep_it(kernel, folder):
+@pytest.mark.parametrize("late", [0, 1], ids=["its owner is late", "the other is late"])
+def test_a_script_that_replaces_its_tf_config_is_told_to_keep_it(kernel, folder, late):
     source = """
         own = {{"cluster": config["cluster"], "task": {{"type": "worker", "index": 0}}}}
         os.environ.{}("TF_CONFIG", json.dumps(own))
-        import tensorflow as tf
+        import socket, time, tensorflow as tf
+        host, port = config["cluster"]["worker"][0].split(":")
+        while index == {} and socket.socket().connect_ex((host, int(port))):
+            time.sleep(0.01)
         print("REPORT", tf.distribute.MultiWorkerMirroredStrategy().cluster_resolver.task_id)
     """
-    folder.write(source.format("__setitem__"))
+    folder.write(source.format("__setitem__", late))
     message = kernel.fail("%tfrun 2 script.py").traceback
+    assert f"worker:{late} failed" in message
     assert "replaces the TF_CONFIG that it was given" in message and 'os.environ.setdefault("TF_CONFIG"' in message
-    folder.write(source.format("setdefault"))
+    folder.write(source.format("setdefault", None))
     assert reports(kernel.run("%tfrun 2 script.py")) == {"worker:0": 0, "worker:1": 1}
 
 

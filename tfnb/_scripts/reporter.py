@@ -45,6 +45,7 @@ class StatusReporter:
         """Begins to report ``server.join()`` and other waits. TensorFlow must have been imported."""
         from .._tf import servers
 
+        servers.before_binding(self.report)  # so that the run knows of a changed TF_CONFIG before another task fails
         servers.before_join(self._report_join)
         threads.spawn("waits", self._report_waits, _WaitSampler())
 

@@ -64,7 +64,7 @@ class RunSnapshot:
         code, scope = exit.code or 1, Scope.TF1_SCRIPT if self.script.tf1 else Scope.TF2_SCRIPT
         text = status.error + first.log.last_lines(0, lines=40)
         hint = status.hint or hint_for(text, scope)
-        if status.has_own_cluster and PORT_TAKEN in text:
+        if self._has_own_cluster() and PORT_TAKEN in text:
             hint = _OWN_CLUSTER
         elif not hint and self.ended and _LOST_A_PEER.search(text):
             hint = (
@@ -94,9 +94,13 @@ class RunSnapshot:
             fix = "Every task waits for another, so more time won't help. Check each one's part at the lines above."
         return RunError(cause + self._stacks(), fix, _TIMED_OUT)
 
+    def _has_own_cluster(self) -> bool:
+        """Whether any task replaced its TF_CONFIG. The one that then fails or waits may have kept its own."""
+        return any(status.has_own_cluster for status in self.statuses.values())
+
     def _waits_for_own_cluster(self) -> bool:
-        statuses = self.statuses.values()
-        return any(status.has_own_cluster and status.wait in (Wait.STRATEGY, Wait.SERVERS) for status in statuses)
+        waits = {status.wait for status in self.statuses.values()}
+        return self._has_own_cluster() and not waits.isdisjoint((Wait.STRATEGY, Wait.SERVERS))
 
     def _stacks(self) -> str:
         groups = analyze.group_stacks(self.stack_targets)

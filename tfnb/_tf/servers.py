@@ -63,6 +63,18 @@ def refuse_all_reduce_beside_ps() -> None:
     ALL_REDUCE_BESIDE_PS.wrap(pywrap_tfe, "TFE_EnableCollectiveOps", enable)
 
 
+def before_binding(callback: Callable[[], None]) -> None:
+    """Calls back when the process's server, or a strategy's, is about to claim its port."""
+
+    def bind(original: Any, *args: Any) -> Any:
+        callback()
+        return original(*args)
+
+    PORTS.wrap(pywrap_tf_session, "TF_NewServer", bind)
+    for name in ("TFE_ContextSetServerDef", "TFE_ContextSetServerDefWithTimeoutAndRetries", "TFE_EnableCollectiveOps"):
+        PORTS.wrap(pywrap_tfe, name, bind)
+
+
 def before_join(callback: Callable[[], None]) -> None:
     """Calls back when ``Server.join``, which never returns, is about to run."""
 
