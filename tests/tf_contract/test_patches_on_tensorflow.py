@@ -49,6 +49,7 @@ def install_lasting_patches():
     sessions.before_waiting_for_the_chief(ignore)
     servers.watch_ports(ignore, lambda _: contextlib.nullcontext())
     servers.refuse_all_reduce_beside_ps()
+    servers.before_binding(ignore)
     servers.before_join(ignore)
 
 

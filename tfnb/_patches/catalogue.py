@@ -143,6 +143,15 @@ PORTS = _in_scripts(
     unsafe_to_undo="The next port would be open to other hosts",
 )
 ALL_REDUCE_BESIDE_PS = _in_scripts(("pywrap_tfe.TFE_EnableCollectiveOps",), why="It would wait for ever")
+SERVER_BINDING = _in_scripts(
+    (
+        "pywrap_tf_session.TF_NewServer",
+        "pywrap_tfe.TFE_ContextSetServerDef",
+        "pywrap_tfe.TFE_ContextSetServerDefWithTimeoutAndRetries",
+        "pywrap_tfe.TFE_EnableCollectiveOps",
+    ),
+    why="The run must know of a replaced TF_CONFIG before another task fails for want of its port",
+)
 SERVER_JOIN = _in_scripts(
     ("Server.join",),
     why="The run learns that the task will never end by itself",

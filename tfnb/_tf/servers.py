@@ -12,7 +12,7 @@ from tensorflow.python.framework import errors_impl
 from tensorflow.python.profiler.internal import _pywrap_profiler
 
 from .._net import sockets
-from .._patches.catalogue import ALL_REDUCE_BESIDE_PS, PORTS, SERVER_JOIN
+from .._patches.catalogue import ALL_REDUCE_BESIDE_PS, PORTS, SERVER_BINDING, SERVER_JOIN
 
 
 def watch_ports(opened: Callable[[int], None], opening: Callable[[int], AbstractContextManager[None]]) -> None:
@@ -64,15 +64,18 @@ def refuse_all_reduce_beside_ps() -> None:
 
 
 def before_binding(callback: Callable[[], None]) -> None:
-    """Calls back when the process's server, or a strategy's, is about to claim its port."""
+    """Calls back when the process's server, or a strategy's, is about to claim its port.
+
+    Call it after `watch_ports`, which replaces two of these calls, and so would skip an earlier wrapper.
+    """
 
     def bind(original: Any, *args: Any) -> Any:
         callback()
         return original(*args)
 
-    PORTS.wrap(pywrap_tf_session, "TF_NewServer", bind)
+    SERVER_BINDING.wrap(pywrap_tf_session, "TF_NewServer", bind)
     for name in ("TFE_ContextSetServerDef", "TFE_ContextSetServerDefWithTimeoutAndRetries", "TFE_EnableCollectiveOps"):
-        PORTS.wrap(pywrap_tfe, name, bind)
+        SERVER_BINDING.wrap(pywrap_tfe, name, bind)
 
 
 def before_join(callback: Callable[[], None]) -> None:
