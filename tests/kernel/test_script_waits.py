@@ -40,6 +40,17 @@ def folder(kernel):
         ),
         (
             "2 script.py",
+            """
+            alone = {"cluster": {"worker": config["cluster"]["worker"][1:]}, "task": {"type": "worker", "index": 0}}
+            if index == 1 and "mended" not in sys.argv: os.environ["TF_CONFIG"] = json.dumps(alone)
+            import tensorflow as tf
+            tf.distribute.MultiWorkerMirroredStrategy()
+            """,
+            "worker:0 waits for the other workers to make the strategy, but worker:1 has ended",
+            "replaces the TF_CONFIG that it was given",
+        ),
+        (
+            "2 script.py",
             ALL_REDUCE + "    for _ in range(2 if index == 0 or 'mended' in sys.argv else 1): total()",
             "worker:1 has ended",
             "run the same collectives",
@@ -74,7 +85,7 @@ def folder(kernel):
             "have it call server.join()",
         ),
     ],
-    ids=["strategy", "collective", "server", "scheduled"],
+    ids=["strategy", "another's own cluster", "collective", "server", "scheduled"],
 )
 def test_a_run_that_waits_for_an_ended_task_ends_and_says_so(kernel, folder, line, source, cause, advice):
     folder.write(source)
@@ -111,3 +122,21 @@ def test_a_timeout_names_the_task_that_has_ended(kernel, folder):
     folder.write("if index == 0: wait_for('a file that worker:1 forgot')")
     message = kernel.fail("%tfrun 1 warm.py\n%tfrun 2 --timeout 2 script.py").traceback
     assert "worker:1 has ended" in message and "If worker:0 waits for worker:1, more time won't help" in message
+
+
+def test_a_timeout_shows_where_tasks_wait_for_each_other(kernel, folder):
+    folder.write("import tensorflow", "warm.py")
+    folder.write("""
+        import tensorflow.compat.v1 as tf
+        session = tf.Session(tf.train.Server(config["cluster"], job, index).target, tf.Graph())
+        with session.graph.as_default(), tf.device("/job:worker/task:0"):
+            mine, theirs = (tf.FIFOQueue(1, tf.int32, shared_name=str(i)) for i in (index, 1 - index))
+            give, take = theirs.enqueue(1), mine.dequeue()
+        if index == 0 and "mended" in sys.argv: session.run(give)
+        session.run(take)
+        if index == 1: session.run(give), record("done")
+        wait_for("done.pid")
+    """)
+    message = kernel.fail("%tfrun 1 warm.py\n%tfrun 2 --timeout 8 script.py").traceback
+    assert "Every task waits for another" in message and "session.run(take)" in message
+    kernel.run("%tfrun 2 script.py mended")
