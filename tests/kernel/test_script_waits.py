@@ -9,6 +9,19 @@ ALL_REDUCE = """
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     def total(): return strategy.reduce("sum", strategy.run(lambda: tf.ones([])), None)
 """
+WORKER_LEAVES_EARLY = """
+    import psutil, tensorflow as tf
+    if job != "chief":
+        server = tf.distribute.Server(config["cluster"], job, index)
+        record(job)
+        server.join() if job == "ps" or "mended" in sys.argv else wait_for("chief.pid")
+        sys.exit()
+    resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+    coordinator = tf.distribute.coordinator.ClusterCoordinator(tf.distribute.ParameterServerStrategy(resolver))
+    step = tf.function(lambda: tf.ones([]))
+    coordinator.schedule(step).fetch(), record("chief")
+    while "mended" not in sys.argv and psutil.pid_exists(int(Path("worker.pid").read_text())): time.sleep(0.01)
+"""
 
 
 @pytest.fixture
@@ -69,23 +82,18 @@ def folder(kernel):
         ),
         (
             "chief=1 worker=1 ps=1 script.py",
-            """
-            import tensorflow as tf
-            if job != "chief":
-                server = tf.distribute.Server(config["cluster"], job, index)
-                server.join() if job == "ps" or "mended" in sys.argv else wait_for("chief.pid")
-                sys.exit()
-            resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
-            coordinator = tf.distribute.coordinator.ClusterCoordinator(tf.distribute.ParameterServerStrategy(resolver))
-            step = tf.function(lambda: tf.ones([]))
-            coordinator.schedule(step).fetch(), record("chief")
-            while "mended" not in sys.argv: coordinator.schedule(step).fetch()
-            """,
+            WORKER_LEAVES_EARLY + "    coordinator.schedule(step).fetch()",
             "worker:0 has ended",
             "have it call server.join()",
         ),
+        (
+            "chief=1 worker=1 ps=1 script.py",
+            WORKER_LEAVES_EARLY + "    with tf.device('/job:worker'): tf.ones([2]).numpy()",
+            "worker:0 has ended, while chief:0 may still have needed it",
+            "have it call server.join()",
+        ),
     ],
-    ids=["strategy", "another's own cluster", "collective", "server", "scheduled"],
+    ids=["strategy", "another's own cluster", "collective", "server", "scheduled", "placed"],
 )
 def test_a_run_that_waits_for_an_ended_task_ends_and_says_so(kernel, folder, line, source, cause, advice):
     folder.write(source)

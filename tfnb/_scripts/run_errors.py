@@ -69,7 +69,8 @@ class RunSnapshot:
         elif not hint and self.ended and _LOST_A_PEER.search(text):
             hint = (
                 f"{have_ended([slot.name for slot in self.ended])}, while {first.name} may still have needed it. "
-                "Workers must run the same collectives, and a server must stay until the others are done."
+                "Workers must run the same collectives, and a task that serves others must stay until they are done: "
+                "have it call server.join()."
             )
         return RunError("\n".join(filter(None, lines)), hint or "", code if code > 0 else 128 - code)
 
