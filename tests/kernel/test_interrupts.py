@@ -126,6 +126,18 @@ def test_a_thawed_task_works_at_once_after_several_interrupts(nb, from_outside):
     assert_variables_survive(nb)
 
 
+def test_a_death_just_after_several_interrupts_leaves_the_other_tasks_their_variables(nb):
+    """The cluster is updated while gRPC still refuses calls to the ps."""
+    ps, worker = nb.task_process("ps:0"), nb.task_process("worker:0")
+    nb.run("%tfcluster pause ps --for 3600")
+    assert_plainly_interrupted(nb, nb.begin_blocked("on_ps.numpy()"))
+    assert_plainly_interrupted(nb, nb.begin_blocked("on_ps.numpy()"))
+    ps.resume()
+    worker.kill()
+    nb.until("not any('worker/replica:0/task:0' in device.name for device in tf.config.list_logical_devices())")
+    assert_variables_survive(nb)
+
+
 def test_garbage_collection_neither_waits_for_a_paused_task_nor_fails_on_a_lost_one(nb):
     nb.run("""
         with tfnb.device("ps:0"): on_paused = tf.queue.FIFOQueue(1, tf.int32)

@@ -1,8 +1,9 @@
 """Cancels TensorFlow's blocked calls to tasks, which no signal or timeout can."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from .._launch.tasks import TaskInstance
 from .._net import sockets
@@ -19,13 +20,12 @@ _GREETING_TIMEOUT = 0.5
 class CallCanceller:
     """The one way to cancel a remote call: it breaks the kernel's connections, and gRPC then reconnects."""
 
-    def __init__(
-        self, attached: Callable[[], list[TaskInstance]], sessions: SessionGuard, updating: threading.Lock
-    ) -> None:
+    def __init__(self, attached: Callable[[], list[TaskInstance]], sessions: SessionGuard) -> None:
         self._attached = attached
         self._sessions = sessions
-        self._updating = updating
+        self._updating = threading.Lock()
         self._disconnected: set[TaskInstance] = set()
+        self._disconnected_since_update: set[TaskInstance] = set()
         events.subscribe(lambda event: self.cancel() if isinstance(event, InterruptBlocked) else None)
 
     def cancel(self) -> None:
@@ -41,25 +41,39 @@ class CallCanceller:
         deadline = time.monotonic() + _RECONNECT_TIMEOUT
         for instance in self._disconnected.intersection(instances):
             self._disconnected.discard(instance)
-            while time.monotonic() < deadline and self._is_backing_off(instance):
+            while time.monotonic() < deadline and _is_backing_off(instance, self._updating.locked):
                 time.sleep(0.02)
 
+    @contextlib.contextmanager
+    def protecting_update(self, kept: Iterable[TaskInstance]) -> Iterator[None]:
+        """Has the connections to those tasks whole throughout the block.
+
+        An update of the cluster takes a task for a new one if a single call to it fails, and discards its variables.
+        """
+        with self._updating:
+            disconnected, self._disconnected_since_update = self._disconnected_since_update, set()
+            for instance in disconnected.intersection(kept):
+                deadline = time.monotonic() + _RECONNECT_TIMEOUT
+                while time.monotonic() < deadline and _is_backing_off(instance):
+                    time.sleep(0.02)
+            yield
+
     def _break_connections(self) -> None:
-        # TensorFlow discards the tasks' variables if an update is cancelled.
         if self._updating.acquire(blocking=False):
             try:
                 instances = self._attached()
-                self._disconnected = set(instances)
+                self._disconnected, self._disconnected_since_update = set(instances), set(instances)
                 ends = [end for instance in instances for end in instance.endpoints]
                 sockets.break_connections([*self._sessions.proxies.addresses, *ends])
             finally:
                 self._updating.release()
 
-    def _is_backing_off(self, instance: TaskInstance) -> bool:
-        if instance.exit_reason:
-            return False
-        try:
-            sockets.greet_grpc(instance.address, _GREETING_TIMEOUT)  # a call to a silent server would block
-        except OSError:
-            return False
-        return self._updating.locked() or not context.can_call(device_of(instance.name))
+
+def _is_backing_off(instance: TaskInstance, is_updating: Callable[[], bool] = lambda: False) -> bool:
+    if instance.exit_reason:
+        return False
+    try:
+        sockets.greet_grpc(instance.address, _GREETING_TIMEOUT)  # a call to a silent server would block
+    except OSError:
+        return False
+    return is_updating() or not context.can_call(device_of(instance.name))

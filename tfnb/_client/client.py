@@ -48,7 +48,6 @@ class TFClient:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._updating = threading.Lock()
         self._prepared = False
         self._port: sockets.Port | None = None
         self._remote_access: RemoteAccess | None = None
@@ -113,7 +112,7 @@ class TFClient:
     def _update(self, tasks: dict[str, TaskInstance]) -> None:
         from .._tf import context
 
-        assert self._port
+        assert self._port and self._canceller
         jobs: dict[str, dict[int, str]] = {NOTEBOOK_JOB: {0: (self._remote_access or self._port).address}}
         for name, instance in tasks.items():
             job, index = split_name(name)
@@ -125,7 +124,7 @@ class TFClient:
             timer.start()
         context.await_shared_executor()
         timer.cancel()
-        with self._updating, logfilter.diverted():
+        with logfilter.diverted(), self._canceller.protecting_update(tasks.values()):
             context.update_client(jobs, NOTEBOOK_JOB)
         for instance in self._attached.values():
             if instance.exit_reason and self.variables:
@@ -206,7 +205,7 @@ class TFClient:
             self._sessions = SessionGuard(
                 self._by_address, ErrorAnnotator(self.latest, self._by_address, self.variables).annotate
             )
-            self._canceller = CallCanceller(lambda: list(self._attached.values()), self._sessions, self._updating)
+            self._canceller = CallCanceller(lambda: list(self._attached.values()), self._sessions)
             coordinator.supervise(lambda: CoordinatorWatch(self.latest, lambda: self._attached, lambda: self.cluster))
 
     def prepare_for_work(self, running: Iterable[TaskInstance]) -> None:
