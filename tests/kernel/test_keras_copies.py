@@ -118,7 +118,8 @@ def test_lookup_layers_and_random_state_arrive(nb):
         numbers, dropout = layers.IntegerLookup(vocabulary=[7, 9]), layers.Dropout(0.5, seed=1)
         def apply(): return [words(["dog the hen"]).numpy().tolist(), numbers(tf.constant([9, 8])).numpy().tolist()]
         def drop(): return dropout(tf.ones(30), training=True).numpy().tolist()
-        if keras.__name__ == "keras": drop()  # tf-keras keeps no state for it
+        if keras.__name__ == "keras": drop()
+        else: drop = list  # tf-keras keeps no state for it
         %tfpush apply drop --to worker:0
     """)
     assert on_worker(nb, "[apply(), drop()]") == nb.value("[apply(), drop()]")

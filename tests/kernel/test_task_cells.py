@@ -69,16 +69,21 @@ def test_markup_stays_text_and_terminal_codes_render(nb):
 
 
 def test_the_kernels_own_log_noise_is_only_in_the_logs(nb):
-    nb.run("with tfnb.device('ps:0'): stale = tf.ones(3) + 1\n%tfcluster restart ps:0")
-    nb.run("earlier = tfnb.logs('notebook')['notebook']")
+    nb.run("""
+        with tfnb.device("ps:0"): on_ps = tf.Variable(1.0)
+        function = tf.function(lambda: on_ps + 1)
+        function()
+        def noise(): return tfnb.logs("notebook")["notebook"]
+    """)
     cell = nb.begin("""
-        del stale
-        while "deleting remote tensors" not in tfnb.logs('notebook')['notebook'].removeprefix(earlier): time.sleep(0.01)
-        import os; os.write(2, b"my own news\\n"); time.sleep(3600)
+        earlier = noise()
+        del function; import gc; gc.collect()
+        while noise() == earlier: time.sleep(0.01)
+        os.write(2, b"my own news\\n"); time.sleep(3600)
     """)
     nb.wait(lambda: "my own news" in cell.stderr, "the kernel's descriptor 2")
-    assert "deleting remote tensors" not in nb.interrupt(cell).stderr
-    assert "deleting remote tensors" in nb.run("%tfcluster logs notebook").text
+    assert "when releasing" not in nb.interrupt(cell).stderr
+    assert "when releasing" in nb.run("%tfcluster logs notebook").text
 
 
 def test_start_up_noise_is_only_in_the_logs(nb):

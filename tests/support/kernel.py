@@ -141,6 +141,8 @@ class Kernel:
         request = self.client.session.msg(
             "execute_request", content | {"allow_stdin": allow_stdin}, metadata={"cellId": cell_id} if cell_id else {}
         )
+        while self.client.shell_channel.msg_ready():  # unread replies fill the socket, and new ones are then dropped
+            self.client.get_shell_msg()
         self.client.shell_channel.send(request)
         cell = self._cells[request["msg_id"]] = Cell()
         return cell
@@ -250,6 +252,8 @@ class Kernel:
 
     def restore(self):
         """Undoes what a test has done to names, tfnb's settings, the path and the folder. A cluster stays."""
+        if not all(cell.done for cell in self._cells.values()):  # else one failed test would fail all that follow
+            self.send_interrupt()
         self.run("get_ipython().restore_for_the_next_test()")
         for path in self.cwd.iterdir():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
