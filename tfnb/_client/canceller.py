@@ -41,8 +41,7 @@ class CallCanceller:
         deadline = time.monotonic() + _RECONNECT_TIMEOUT
         for instance in self._disconnected.intersection(instances):
             self._disconnected.discard(instance)
-            while time.monotonic() < deadline and _is_backing_off(instance, self._updating.locked):
-                time.sleep(0.02)
+            _await_connection(instance, deadline, self._updating.locked)
 
     @contextlib.contextmanager
     def protecting_update(self, kept: Iterable[TaskInstance]) -> Iterator[None]:
@@ -53,9 +52,7 @@ class CallCanceller:
         with self._updating:
             disconnected, self._disconnected_since_update = self._disconnected_since_update, set()
             for instance in disconnected.intersection(kept):
-                deadline = time.monotonic() + _RECONNECT_TIMEOUT
-                while time.monotonic() < deadline and _is_backing_off(instance):
-                    time.sleep(0.02)
+                _await_connection(instance, time.monotonic() + _RECONNECT_TIMEOUT, is_updating=lambda: False)
             yield
 
     def _break_connections(self) -> None:
@@ -69,11 +66,13 @@ class CallCanceller:
                 self._updating.release()
 
 
-def _is_backing_off(instance: TaskInstance, is_updating: Callable[[], bool] = lambda: False) -> bool:
-    if instance.exit_reason:
-        return False
-    try:
-        sockets.greet_grpc(instance.address, _GREETING_TIMEOUT)  # a call to a silent server would block
-    except OSError:
-        return False
-    return is_updating() or not context.can_call(device_of(instance.name))
+def _await_connection(instance: TaskInstance, deadline: float, is_updating: Callable[[], bool]) -> None:
+    """Waits until a call to the task gets through, unless it is dead or silent."""
+    while time.monotonic() < deadline and not instance.exit_reason:
+        try:
+            sockets.greet_grpc(instance.address, _GREETING_TIMEOUT)  # a call to a silent server would block
+        except OSError:
+            return
+        if not is_updating() and context.can_call(device_of(instance.name)):
+            return
+        time.sleep(0.02)
