@@ -113,13 +113,14 @@ def test_a_class_of_the_task_comes_with_its_model(nb):
 
 def test_lookup_layers_and_random_state_arrive(nb):
     nb.run("""
+        tf.random.set_seed(None)  # tf-keras's dropout follows the process's seed, which another test may have set
+        tfnb.current().run("tf.random.set_seed(None)", on="worker:0")
         words = layers.TextVectorization(output_sequence_length=3)
         words.adapt(["the cat", "the dog sat"])
         numbers, dropout = layers.IntegerLookup(vocabulary=[7, 9]), layers.Dropout(0.5, seed=1)
         def apply(): return [words(["dog the hen"]).numpy().tolist(), numbers(tf.constant([9, 8])).numpy().tolist()]
         def drop(): return dropout(tf.ones(30), training=True).numpy().tolist()
-        if keras.__name__ == "keras": drop()
-        else: drop = list  # tf-keras keeps no state for it
+        if keras.__name__ == "keras": drop()  # tf-keras keeps no state for it
         %tfpush apply drop --to worker:0
     """)
     assert on_worker(nb, "[apply(), drop()]") == nb.value("[apply(), drop()]")
