@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from ._cluster.cluster import Cluster as Cluster, Task as Task
     from ._cluster.metrics import Curve as Curve
     from ._cluster.results import AsyncResult as AsyncResult
+    from ._engine.local_copy import local_copy as local_copy
     from ._engine.this_task import ThisTask as ThisTask, this_task as this_task
     from ._inspection import Logs as Logs, Stacks as Stacks, logs as logs, stack as stack
+    from ._keras.install import patch_keras as patch_keras
     from ._launch.tasks import TaskState as TaskState
     from ._placement.inventory import variables as variables
     from ._placement.report import PlacementReport as PlacementReport, Variable as Variable
@@ -39,8 +41,10 @@ _NAMES_BY_MODULE = {
     "_cluster.cluster": ("Cluster", "Task"),
     "_cluster.results": ("AsyncResult",),
     "_cluster.metrics": ("Curve",),
+    "_engine.local_copy": ("local_copy",),
     "_engine.this_task": ("ThisTask", "this_task"),
     "_inspection": ("Logs", "Stacks", "logs", "stack"),
+    "_keras.install": ("patch_keras",),
     "_launch.tasks": ("TaskState",),
     "_placement.inventory": ("variables",),
     "_placement.report": ("PlacementReport", "Variable"),

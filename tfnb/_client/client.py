@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 import wrapt
 
 from .._errors import Error
+from .._keras import install as keras_repair
 from .._launch.tasks import TaskInstance
 from .._net import sockets
 from .._spec.names import NOTEBOOK_JOB, split_name
@@ -67,6 +68,7 @@ class TFClient:
         if not self._prepared:
             self._prepared = True
             wrapt.register_post_import_hook(lambda _: self._adopt_tensorflow(), "tensorflow")
+            keras_repair.install()
 
     def open(self) -> None:
         self.prepare()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._spec.names import split_name
+from .._spec.names import NOTEBOOK, split_name
 
 Points = Any  # an array of rows (step, value)
 
@@ -18,6 +18,11 @@ class Curve(NamedTuple):
 
     steps: Any
     values: Any
+
+
+def job_and_index(source: str) -> tuple[str, int]:
+    """Those of the task that logged a curve. The notebook logs the curves of its own ``fit``."""
+    return (NOTEBOOK, 0) if source == NOTEBOOK else split_name(source)
 
 
 def extremes(points: Points, width: int) -> Points:
@@ -86,6 +91,6 @@ class MetricStore:
     def read(self) -> dict[str, dict[str, Curve]]:
         with self._lock:
             return {
-                name: {task: by_task[task].curve() for task in sorted(by_task, key=split_name)}
+                name: {task: by_task[task].curve() for task in sorted(by_task, key=job_and_index)}
                 for name, by_task in self._series.items()
             }

@@ -40,7 +40,7 @@ class ShardComparer:
                 return
             cell = self._cells.setdefault(request.peers[0], _Cell())
             if question.topic == "notice":
-                _tell(cell, question.details["text"])
+                _tell(cell, **question.details)
                 return
             # task.shard also serves jobs that no strategy runs on.
             slots = self._workers or [peer.slot for peer in request.peers if peer.slot.job != "ps"]
@@ -88,7 +88,7 @@ def _different_wholes(questions: list[Question]) -> str:
     )
 
 
-def _tell(cell: _Cell, text: str) -> None:
+def _tell(cell: _Cell, text: str, once: bool = False) -> None:
     if text not in cell.told:
         cell.told.add(text)
-        events.notify(text)
+        events.notify(text, once)

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import queue
 import secrets
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -54,6 +55,14 @@ def post(topic: str, **details: Any) -> None:
     """Sends a question that has no token and gets no answer. Outside a request, does nothing."""
     if _request:
         tell(QUESTION, {"topic": topic, "token": "", "details": details})
+
+
+def notify(text: str, once: bool = False) -> None:
+    """Has the notebook show a notice, once however many tasks send it. Outside a request, prints it."""
+    if _request:
+        post("notice", text=text, once=once)
+    else:
+        print(f"tfnb: {text}", file=sys.stderr)
 
 
 def ask(topic: str, **details: Any) -> Any:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from ipyparallel.engine.app import IPEngine
 from traitlets.config import Config
 
+from .._keras import install as keras_repair, reports as keras_reports
 from .._launch.backend import Status
 from .._net import firewall
 from .._patches.catalogue import SIGNAL_HOOKS
@@ -46,6 +47,8 @@ def run(settings: dict[str, Any]) -> None:
         [address for jobs in (config.servers, config.collective_servers) for job in jobs.values() for address in job]
     )
     sharding.install(config.name, trainers)
+    keras_reports.send_to(control.notify, this_task.log_for_fit)
+    keras_repair.install()
     tf1.install()
     errors.on_op_error(lambda *_: None)  # for the sake of plain interrupts
     _run_engine(config)

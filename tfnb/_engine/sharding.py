@@ -11,6 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from .._keras import shards as keras_shards
 from .._spec.sharding import Array, Report, Verdict, judge, judge_alone, judge_without_all
 from .._spec.waits import Wait
 from .._stacks.collect import waits
@@ -30,7 +31,8 @@ def install(name: str, trainers: list[str]) -> None:
     if name in trainers:
         _shards = Shards(len(trainers), trainers.index(name))
         datasets.intercept_distribution(_is_shard, _check_own_sharding)
-        keras_epochs.install(_notify, _lengths_of_shards)
+        keras_epochs.install(control.notify, _lengths_of_shards)
+        keras_shards.learn(_is_shard, _lengths_of_shards)
 
 
 @tf.autograph.experimental.do_not_convert
@@ -44,7 +46,7 @@ def shard(data: Any) -> Any:
         caller = next((frame for frame in frames if is_users(frame.f_code.co_filename)), frames[0])
         control.post("whole", key=f"{caller.f_code.co_name}:{caller.f_lineno}", value=_digest(whole))
     elif _python_was_sharded:
-        _notify(
+        control.notify(
             "task.shard was called inside a dataset that the strategy shards too, so rows are left out. "
             "Call task.shard first, and make the dataset from its result."
         )
@@ -55,7 +57,7 @@ def _is_shard(dataset: Any) -> bool:
     global _python_was_sharded
     verdict = _compare(dataset, "distribute")
     if verdict.notice:
-        _notify(verdict.notice)
+        control.notify(verdict.notice)
     if verdict.is_shard:
         _notify_if_sharded_by_user(dataset)
     if datasets.calls_python(dataset):
@@ -71,7 +73,9 @@ def _check_own_sharding(dataset: Any) -> None:
 
 def _notify_if_sharded_by_user(dataset: Any) -> None:
     if any(source.is_sharded_by_user for source in _sources(dataset) if source.kind is not Kind.FUNCTION):
-        _notify("Dataset.shard is applied to what is already a shard, so rows are left out. Use it or task.shard.")
+        control.notify(
+            "Dataset.shard is applied to what is already a shard, so rows are left out. Use it or task.shard."
+        )
 
 
 @waits(Wait.SHARDS)
@@ -153,10 +157,3 @@ def _lengths_of_shards(dataset: Any) -> set[int]:
 
 def _digest(value: object) -> int:
     return zlib.crc32(repr(value).encode())
-
-
-def _notify(text: str) -> None:
-    if control.is_serving():
-        control.post("notice", text=text)
-    else:
-        print(f"tfnb: {text}", file=sys.stderr)

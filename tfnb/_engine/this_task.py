@@ -4,6 +4,7 @@ import array
 import math
 import threading
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from .._errors import Error
@@ -17,6 +18,7 @@ _INTERVAL = 0.1
 _lock = threading.RLock()
 _unsent: dict[str, list[float]] = {}  # step, value, step, value, ...
 _next_steps: dict[str, float] = {}
+_users_names: set[str] = set()
 _last_sent = 0.0
 _timer: threading.Timer | None = None
 
@@ -51,7 +53,6 @@ class ThisTask:
 
         With no `step`, a cell's points count from 0. The notebook reads them back with ``cluster.metrics()``.
         """
-        global _timer
         if not values:
             raise Error("task.log was given nothing to log.", "Name each number, as in: task.log(step=step, loss=loss)")
         if not control.is_serving():
@@ -66,16 +67,8 @@ class ThisTask:
                     f"A cell can log at most {MOST_NAMES} different names.",
                     "Keep the name the same and let the step vary, as in: task.log(step=step, loss=loss)",
                 )
-            for name, number in numbers.items():
-                place = _next_steps.get(name, 0.0) if at is None else at
-                _unsent.setdefault(name, []).extend((place, number))
-                _next_steps[name] = place + 1
-            if time.monotonic() - _last_sent >= _INTERVAL:
-                _send()
-            elif not _timer:
-                _timer = threading.Timer(_INTERVAL, _send)
-                _timer.daemon = True
-                _timer.start()
+            _users_names.update(numbers)
+            _add_points(at, numbers)
 
     def __repr__(self) -> str:
         return f"<task {self.name}>"
@@ -102,11 +95,34 @@ def this_task() -> ThisTask:
     return _this_task
 
 
+def log_for_fit(step: int, values: Mapping[str, float]) -> None:
+    """Adds ``fit``'s metrics to the curves, except under names that the cell logs itself."""
+    with _lock:
+        if control.is_serving():
+            names = [name for name in values if name not in _users_names]
+            _add_points(step, {name: values[name] for name in names[: MOST_NAMES // 2]})
+
+
+def _add_points(at: float | None, numbers: Mapping[str, float]) -> None:
+    global _timer
+    for name, number in numbers.items():
+        place = _next_steps.get(name, 0.0) if at is None else at
+        _unsent.setdefault(name, []).extend((place, number))
+        _next_steps[name] = place + 1
+    if time.monotonic() - _last_sent >= _INTERVAL:
+        _send()
+    elif not _timer:
+        _timer = threading.Timer(_INTERVAL, _send)
+        _timer.daemon = True
+        _timer.start()
+
+
 def flush_points() -> None:
     """Sends the points that are left when a request ends. The next one counts its steps from 0."""
     with _lock:
         _send()
         _next_steps.clear()
+        _users_names.clear()
 
 
 def _send() -> None:

@@ -55,6 +55,8 @@ class CellHooks:
                     self._cell.copy().run(self._print_notices)
             elif isinstance(event, events.OutputWritten) and self._cell and self._ambient:
                 self._cell.copy().run(self._ambient.notice_output)
+            elif isinstance(event, events.FitProgressed) and self._cell and self._ambient:
+                self._cell.copy().run(self._ambient.plot, event.step, event.values)
             elif isinstance(event, Displayed) and (self._cell or event.is_update):
                 (self._cell or contextvars.Context()).copy().run(show_displayed, event)
 

@@ -5,6 +5,7 @@ from functools import partial
 from .registry import Patch
 
 _in_kernel_and_tasks = partial(Patch, "In the kernel and on tasks")
+_with_keras = partial(Patch, "Wherever Keras 3 is repaired")
 _in_kernel = partial(Patch, "In the kernel")
 _on_tasks = partial(Patch, "On tasks")
 _in_scripts = partial(Patch, "In scripts")
@@ -173,10 +174,25 @@ TRANSFERS = _while_tracing(
 )
 FUNCTION_CALLS = _while_tracing(("AtomicFunction.call_flat",), why="To report the ops inside it")
 SESSION_RUNS = _while_tracing(("BaseSession._do_run",), why="A session reveals its placement only to a run that asks")
-SCHEDULED_FUNCTIONS = _while_tracing(("ClusterCoordinator.schedule",), why="To say that its functions are not shown")
+SCHEDULED_FUNCTIONS = _while_tracing(("Cluster.schedule",), why="To say that its functions are not shown")
 LAYER_CONSTRUCTORS = _while_tracing(
     ("Trackable.__setattr__",),
     why="Its weights land where it is built, which is often elsewhere",
+)
+
+NEW_STRATEGIES = _with_keras(
+    ("CollectiveAllReduceStrategy.__init__", "StrategyBase.scope"),
+    why="To warn of a model that trains outside the scope, and of a release of Keras that can't be repaired",
+)
+REPLICA_LOSSES = _with_keras(
+    ("GradientTape.gradient", "nn.compute_average_loss", "nn.scale_regularization_loss"),
+    why="Replicas may have different numbers of rows, and clipping must see the gradient of the whole batch",
+    unsafe_to_undo="The step would differ from that of one process",
+)
+PARTITIONED_GRADIENTS = _with_keras(
+    ("GradientTape.gradient", "StrategyExtendedV2.update"),
+    why="Both need a variable with one handle",
+    unsafe_to_undo="A partitioned model could not train",
 )
 
 MODULE_VERSIONS = _in_kernel_and_tasks(
@@ -258,6 +274,58 @@ ENGINE_REGISTRATION = _in_controller(
     why="The hub would wait for a first heartbeat, and tfnb's engines send none",
     unsafe_to_undo="No task could start or restart",
     library="ipyparallel",
+)
+
+_in_keras = partial(_with_keras, library="Keras")
+KERAS_TRAINER = _in_keras(
+    (
+        "Model.fit",
+        "Model.evaluate",
+        "Model.predict",
+        "Model._maybe_symbolic_build",
+        "Model._make_function",
+        "Model.make_predict_function",
+        "TFEpochIterator.__init__",
+    ),
+    why="It fails under all-reduce, and knows no coordinator",
+    unsafe_to_undo="Models hold step functions that need tfnb's data",
+)
+KERAS_REPLICAS = _in_keras(
+    (
+        "loss.reduce_weighted_values",
+        "loss.scale_loss_for_distribution",
+        "loss.unscale_loss_for_distribution",
+        "TFOptimizer._all_reduce_sum_gradients",
+        "Variable._direct_assign",
+        "Metric.result",
+        "Mean.update_state",
+        "BatchNormalization._moments",
+        "SeedGenerator.next",
+    ),
+    why="It weighs all replicas alike, reports one replica's metrics, and draws the same random numbers on each",
+    unsafe_to_undo="The step would differ from that of one process",
+)
+KERAS_SCOPES = _in_keras(("TFOptimizer._backend_update_step",), why="Each worker's copy starts from its own values")
+KERAS_SAVING = _in_keras(
+    ("Model.save", "Model.save_weights"),
+    why="A task that dies during a save would take the last good checkpoint with it",
+)
+KERAS_ADDITIONS = _in_keras(
+    ("Variable.assign_add", "Variable.assign_sub", "Variable._direct_assign"),
+    why="It reads, adds and assigns, and so loses what another worker added meanwhile",
+    unsafe_to_undo="Metrics would lose updates",
+)
+KERAS_EMBEDDING = _in_keras(("Embedding.call",), why="It fetches the whole table at every step")
+KERAS_PARTITIONS = _in_keras(
+    (
+        "Variable._initialize",
+        "TFOptimizer.add_variable_from_reference",
+        "TFOptimizer._distributed_tf_update_step",
+        "TFOptimizer._apply_weight_decay",
+        "TFOptimizer._var_key",
+    ),
+    why="It can neither train nor save a variable that a partitioner has split",
+    unsafe_to_undo="A partitioned model could not train",
 )
 
 PATCHES = tuple(value for value in globals().values() if isinstance(value, Patch))

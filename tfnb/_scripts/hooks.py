@@ -8,6 +8,7 @@ from pathlib import Path
 
 import wrapt
 
+from .._keras import install as keras_repair
 from .._net import firewall
 from .._util import threads
 
@@ -24,7 +25,8 @@ def export_to_children(tf1: bool) -> None:
 
 
 def install() -> None:
-    """Patches TensorFlow when it is imported, or at once if it has been."""
+    """Patches TensorFlow and Keras when they are imported, or at once if they have been."""
+    keras_repair.install()
     wrapt.register_post_import_hook(lambda _: _patch_tensorflow(), "tensorflow")
 
 

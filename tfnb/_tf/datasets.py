@@ -18,6 +18,8 @@ from tensorflow.python.data.ops.shuffle_op import _ShuffleDataset
 from tensorflow.python.data.util import nest, structure
 from tensorflow.python.distribute import input_ops
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
+from tensorflow.python.distribute.coordinator.values import deserialize_dataset_from_graph
+from tensorflow.python.eager import context
 
 from .._patches.catalogue import SHARDED_INPUT
 
@@ -128,6 +130,42 @@ def seeds(dataset: Any) -> list[list[int]]:
     return [[int(seed) for seed in pair] for pair in pairs if all(seed is not None for seed in pair)]
 
 
+def with_seed(dataset: Any, seed: int) -> Any:
+    """A copy of the dataset whose ``shuffle`` stages take their order from the seed."""
+    serialized = dataset._as_serialized_graph(external_state_policy=tf.data.experimental.ExternalStatePolicy.IGNORE)
+    graph = tf.compat.v1.GraphDef.FromString(serialized.numpy())
+    for place, node in enumerate([node for node in graph.node if node.op in ("ShuffleDataset", "ShuffleDatasetV3")]):
+        constant = graph.node.add(name=f"{node.name}/tfnb_seed", op="Const")
+        constant.attr["dtype"].type = tf.int64.as_datatype_enum
+        constant.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(seed + place, tf.int64))
+        node.input[2] = node.input[3] = constant.name
+        if node.op == "ShuffleDatasetV3":  # else it would find the original's generator
+            node.input[4] = graph.node.add(name=f"{node.name}/tfnb_generator", op="DummySeedGenerator").name
+    copy = deserialize_dataset_from_graph(graph.SerializeToString(), dataset.element_spec)
+    copy._tfnb_original = dataset  # which keeps its functions and tables alive
+    return copy
+
+
+def shuffles_in_a_function(dataset: Any) -> bool:
+    return "RandomShuffle" in _op_types(dataset)
+
+
+@contextlib.contextmanager
+def tracing_with_seed(seed: int) -> Iterator[None]:
+    """Seeds the functions that the block traces. ``tf.random.set_seed`` would also restart every random op."""
+    current = context.context()
+    before, current._seed = current._seed, seed
+    try:
+        yield
+    finally:
+        current._seed = before
+
+
+def files_of_worker(dataset: Any, workers: int, index: int) -> Any:
+    """The dataset under the policy FILE."""
+    return input_ops.auto_shard_dataset(dataset, workers, index)
+
+
 def is_nondeterministic(dataset: Any) -> bool:
     """Whether a parallel stage may hand on its elements in any order."""
     settings = set(map(_determinism, _stages(dataset)))
@@ -145,9 +183,12 @@ def _determinism(stage: Any) -> str | None:
 
 def calls_python(dataset: Any) -> bool:
     """Whether the dataset runs a generator, a ``py_function`` or a ``numpy_function``."""
+    return any(name == "GeneratorDataset" or "PyFunc" in name for name in _op_types(dataset))
+
+
+def _op_types(dataset: Any) -> set[str]:
     graphs = [function.function.graph for stage in _stages(dataset) for function in stage._functions()]
-    types = {op.type for graph in graphs for op in graph.get_operations()}
-    return "GeneratorDataset" in types or any("PyFunc" in name for name in types)
+    return {op.type for graph in graphs for op in graph.get_operations()}
 
 
 def intercept_distribution(is_shard: Callable[[Any], bool], check: Callable[[Any], None]) -> None:
@@ -166,8 +207,8 @@ def intercept_distribution(is_shard: Callable[[Any], bool], check: Callable[[Any
         return distributed
 
     def distribute_from_function(original: Any, self: Any, dataset_fn: Any, options: Any) -> Any:
-        def make_dataset(context: Any) -> Any:
-            dataset = dataset_fn(context)
+        def make_dataset(input_context: Any) -> Any:
+            dataset = dataset_fn(input_context)
             if self._num_workers > 1 and isinstance(dataset, DATASETS):
                 check(dataset)
             return dataset

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
+from tensorflow.python.distribute.coordinator import cluster_coordinator
 from tensorflow.python.eager import context, core
 from tensorflow.python.eager.polymorphic_function.atomic_function import AtomicFunction
 from tensorflow.python.framework import constant_op, op_callbacks, ops
@@ -43,7 +44,7 @@ def watch(listener: Listener) -> Iterator[None]:
         TRANSFERS.scoped(ops._EagerTensorBase, "_copy_nograd", hooks.copy),
         TRANSFERS.scoped(ops._EagerTensorBase, "_numpy", hooks.fetch),
         FUNCTION_CALLS.scoped(AtomicFunction, "call_flat", hooks.call, any_thread=True),
-        SCHEDULED_FUNCTIONS.scoped(tf.distribute.coordinator.ClusterCoordinator, "schedule", hooks.schedule),
+        SCHEDULED_FUNCTIONS.scoped(cluster_coordinator.Cluster, "schedule", hooks.schedule),
     ):
         # Outside eager mode, TensorFlow would route only the fast path's ops to the callback.
         with context.eager_mode():

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.distribute.ps_values import DistributedTable
 from tensorflow.python.distribute.sharded_variable import ShardedVariable
 from tensorflow.python.distribute.values import DistributedVariable
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 from tensorflow.python.trackable.data_structures import _DictWrapper, _TupleWrapper
+
+from .sharded import PartitionedVariable
 
 
 class Part(NamedTuple):
@@ -48,11 +51,17 @@ def key_of(variable: Any) -> str:
 
 def is_variable(value: Any) -> bool:
     """Whether it is a variable with a value of its own, and not a wrapper of others."""
+    if type(value) is PartitionedVariable:  # Keras takes it for one variable, and its copy is one
+        return True
     return issubclass(type(value), tf.Variable) and type(value) is not ShardedVariable and not _casts(value)
 
 
 def describe(variable: Any) -> tuple[str, Any, dict[str, Any], int]:
     """The arguments of `Copies.variable`."""
+    if type(variable) is PartitionedVariable:
+        first = variable.parts[0]
+        options = {"name": first.name.rpartition("/part_")[0], "dtype": first.dtype, "trainable": first.trainable}
+        return key_of(variable), variable.numpy(), options, 1
     options = {
         "name": variable.name.rpartition(":")[0],
         "dtype": variable.dtype.base_dtype,
@@ -101,6 +110,8 @@ def reduce_resource(value: Any) -> Any:
         return ShardedVariable, (list(value.variables), value.name)
     if issubclass(kind, tf.Variable) and _casts(value):
         return _casting, (value._variable,)
+    if issubclass(kind, DistributedTable):  # as made under ParameterServerStrategy
+        return reduce_resource(value._coordinator_instance)
     if kind is tf.lookup.StaticHashTable:
         if type(value._initializer).__name__ == "NullInitializer":  # of a Keras layer that has no vocabulary yet
             return kind, (value._initializer, value._default_value)

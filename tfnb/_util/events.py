@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from .logger import call_logged, log
@@ -37,6 +37,14 @@ class PointsLogged(Event):
     """New points from ``task.log``."""
 
 
+@dataclass(frozen=True)
+class FitProgressed(Event):
+    """The metrics of a ``fit`` that runs in this process."""
+
+    step: int
+    values: Mapping[str, float]
+
+
 class UsageSampled(Event):
     """Fresh CPU and memory figures for every task of the cluster."""
 
@@ -46,11 +54,13 @@ class Notice(Event):
     """A message about something that the user did not ask for and must hear of."""
 
     text: str
+    once: bool = False  # in the life of this process
 
 
 Listener = Callable[[Event], object]
 
 _listeners: dict[Listener, bool] = {}  # with whether each shows notices
+_said: set[Notice] = set()
 
 
 def subscribe(listener: Listener, *, shows_notices: bool = False) -> Callable[[], object]:
@@ -69,6 +79,10 @@ def subscribed(listener: Listener) -> Iterator[None]:
 
 
 def publish(event: Event) -> None:
+    if isinstance(event, Notice) and event.once:
+        if event in _said:
+            return
+        _said.add(event)
     if isinstance(event, Notice | Progressed):
         log.info("%s", event)
     if isinstance(event, Notice) and not any(_listeners.values()):
@@ -77,5 +91,5 @@ def publish(event: Event) -> None:
         call_logged(listener, event)
 
 
-def notify(text: str) -> None:
-    publish(Notice(text))
+def notify(text: str, once: bool = False) -> None:
+    publish(Notice(text, once))

@@ -14,6 +14,11 @@ _SETTING_TOO_LATE = r"cannot be modified after (?:initialization|being initializ
 PORT_TAKEN = "Could not start gRPC server"
 _TASKS_DEVICE = r"(?s)(?:Cannot assign a device|Could not satisfy).*/job:(?!localhost\b)"
 
+_UNREPAIRED = (
+    "Keras 3's fit works under this strategy only with tfnb's repair, which is off: TFNB_PATCH_KERAS is 0, or tfnb "
+    "has said that it can't repair this release. Unset that variable, and start again."
+)
+
 EXHAUSTED_DATASET = (
     "A worker has reached the end of its dataset. Each worker has an iterator of its own, and gets the next step "
     "whenever it is free, so nobody knows how many it will take. End the dataset with .repeat(), and count the steps."
@@ -55,8 +60,7 @@ _OP_ERRORS = _COORDINATOR_ERRORS | {
 }
 _KERAS_ERRORS = {
     r"Attempt to convert a value \(PerReplica|pass this dataset to `?ClusterCoordinator.create_per_worker_dataset": (
-        "Keras 3's fit does not work under multi-worker or parameter-server strategies. Either write a custom loop "
-        "with strategy.run, which works with Keras 3, or start the cluster with --legacy-keras and use tf.keras."
+        f"{_UNREPAIRED} Or start the cluster with --legacy-keras, and use tf.keras."
     ),
 }
 _NOTEBOOK_ERRORS = {
@@ -118,8 +122,7 @@ _SCRIPT_ERRORS = _COORDINATOR_ERRORS | {
     ),
     r"Attempt to convert a value \(PerReplica|ClusterCoordinator.create_per_worker_dataset"
     r"|Invalid reduction dimension \d+ for input with 0 dimensions": (
-        "Keras 3's fit does not work under this strategy. Add --legacy-keras before the script's name, or write "
-        "a custom training loop."
+        f"{_UNREPAIRED} Or add --legacy-keras before the script's name, and use tf.keras."
     ),
     r"There is no id for task_type 'ps'|MultiWorkerMirroredStrategy would hang": (
         "All-reduce uses no parameter server. Leave it out of the shape: 2, not 2 1."

@@ -18,10 +18,19 @@ def _choice(variable: str, choices: tuple[str, ...], default: str) -> str:
     return value
 
 
+def _is_on(variable: str) -> bool:
+    on, off = ("1", "true", "on", "yes"), ("0", "false", "off", "no")
+    return _choice(variable, on + off, "1") in on
+
+
+def patch_keras() -> bool:
+    """Whether Keras 3 is repaired under multi-worker strategies."""
+    return _is_on("TFNB_PATCH_KERAS")
+
+
 def keep_warm() -> bool:
     """Whether the fork server starts at ``%load_ext``, and waits for the next cluster after a stop."""
-    on, off = ("1", "true", "on", "yes"), ("0", "false", "off", "no")
-    return _choice("TFNB_WARM", on + off, "1") in on
+    return _is_on("TFNB_WARM")
 
 
 def fork_tasks() -> bool:

@@ -1,4 +1,4 @@
-"""``task.log``'s curves: one plot a name, one line a task."""
+"""The curves of ``task.log`` and of ``fit``: one plot a name, one line a task."""
 
 import base64
 import io
@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .._cluster.metrics import Curve, MetricStore, extremes
-from .._spec.names import abbreviate, split_name
+from .._cluster.metrics import Curve, MetricStore, extremes, job_and_index
+from .._spec.names import NOTEBOOK, abbreviate
 from .._util import events
 from .live import LiveHtml, Repainter, show
 from .markup import colour_of
@@ -33,8 +33,8 @@ class Picture:
 
     def __init__(self, curves: MetricStore) -> None:
         by_name = curves.read()
-        tasks = sorted({task for by_task in by_name.values() for task in by_task}, key=split_name)
-        self.description = f"Curves of {', '.join(by_name)} on {abbreviate(tasks)}"
+        tasks = sorted({task for by_task in by_name.values() for task in by_task}, key=job_and_index)
+        self.description = f"Curves of {', '.join(by_name)} on {_names(tasks)}"
         with _drawing:
             figure = _figure(by_name, tasks)
             png = io.BytesIO()
@@ -67,6 +67,10 @@ def live_curves(curves: MetricStore, live: LiveHtml) -> Repainter:
     return Repainter(paint, lambda event: isinstance(event, events.PointsLogged))
 
 
+def _names(tasks: list[str]) -> str:
+    return "the notebook" if tasks == [NOTEBOOK] else abbreviate(tasks)
+
+
 def _figure(by_name: dict[str, dict[str, Curve]], tasks: list[str]) -> Any:
     # Not pyplot, which would put the figure among the user's own.
     from matplotlib.figure import Figure
@@ -87,7 +91,7 @@ def _figure(by_name: dict[str, dict[str, Curve]], tasks: list[str]) -> Any:
         for task, curve in by_name[name].items():
             lines[task] = _plot(axes, task, curve, _POINTS_A_PLOT // len(by_name[name]))
         diverged = [task for task, curve in by_name[name].items() if not np.isfinite(curve.values).all()]
-        _style_axes(axes, name + (f" (NaN or inf on {abbreviate(diverged)})" if diverged else ""))
+        _style_axes(axes, name + (f" (NaN or inf on {_names(diverged)})" if diverged else ""))
     note = "\n".join(f"and {count} more {what}" for count, what in omitted if count > 0)
     legend = figure.legend(
         [lines[task] for task in listed],
@@ -106,7 +110,9 @@ def _figure(by_name: dict[str, dict[str, Curve]], tasks: list[str]) -> Any:
 def _plot(axes: Any, task: str, curve: Curve, most: int) -> Any:
     points = np.stack(curve, 1)
     points = extremes(points, math.ceil(2 * len(points) / most))
-    index = split_name(task)[1]
+    restarts = np.flatnonzero(np.diff(points[:, 0]) < 0) + 1  # as when a cell fits a second model
+    points = np.insert(points, restarts, np.nan, axis=0) if len(restarts) * 2 < len(points) else points
+    index = job_and_index(task)[1]
     dashes = _DASHES[(index + index // 8) % len(_DASHES)]  # colours repeat after eight
     marker = "o" if len(points) <= 20 else ""
     return axes.plot(*points.T, color=colour_of(task), linestyle=dashes, linewidth=1.3, marker=marker, markersize=3)[0]

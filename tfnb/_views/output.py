@@ -1,6 +1,7 @@
 """Task output under a cell: live while it runs, and plain HTML and text afterwards."""
 
 import abc
+import array
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from html import escape
@@ -10,7 +11,7 @@ from .._inspection import Logs
 from .._launch.tasks import TaskSlot
 from .._spec.names import NOTEBOOK, abbreviate_by
 from .._util import events
-from .curves import live_curves
+from .curves import Picture, live_curves
 from .live import LiveHtml, Repainter, has_widgets, show
 from .markup import Bundle, standalone, state_label
 from .panes import Pane, grid, height_for, pane_html, prefixed
@@ -102,10 +103,11 @@ def quiet_lines(states: Mapping[str, str]) -> list[str]:
 
 
 class AmbientView(OutputView):
-    """The panes of what tasks print during any other cell: ``tf.print`` in an op that they run, say."""
+    """Under any other cell: the curves of its ``fit``, and what tasks print, as with ``tf.print`` in their ops."""
 
     def __init__(self, slots: Callable[[], Sequence[TaskSlot]]) -> None:
-        super().__init__()
+        self._fit = MetricStore()
+        super().__init__(self._fit)
         self._slots = slots
         self._starts = {slot: slot.log.size() for slot in slots()}
         self._lock = threading.Lock()
@@ -120,10 +122,21 @@ class AmbientView(OutputView):
                     self._may_go_live = False
                     self.go_live()
 
+    def plot(self, step: int, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self._fit.add(NOTEBOOK, name, array.array("d", (step, value)), source=self)
+        with self._lock:
+            if self._may_go_live and has_widgets():
+                self._may_go_live = False
+                self.go_live()
+        events.publish(events.PointsLogged())
+
     def finish(self, in_place: bool = False) -> None:
         with self._lock:
             self._may_go_live = False
         super().finish(in_place)
+        if self._fit.version and has_widgets():
+            Picture(self._fit).show()
 
     def _read(self) -> None:
         slots = self._slots()

@@ -1,0 +1,1 @@
+"""The repair of Keras 3 under MultiWorkerMirroredStrategy and ParameterServerStrategy. docs/keras.md describes it."""

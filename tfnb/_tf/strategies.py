@@ -1,0 +1,74 @@
+"""Facts about strategies and their datasets that TensorFlow keeps private."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.distribute import distribute_lib, input_lib, values
+from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceStrategy
+
+from .._patches.catalogue import NEW_STRATEGIES
+
+
+def is_all_reduce(strategy: Any) -> bool:
+    """Whether it is a MultiWorkerMirroredStrategy with more than one worker."""
+    return isinstance(strategy, CollectiveAllReduceStrategy) and strategy.extended._in_multi_worker_mode()
+
+
+def has_parameter_servers(strategy: Any) -> bool:
+    return isinstance(strategy, tf.distribute.ParameterServerStrategy)
+
+
+def on_each_multi_worker_strategy(callback: Callable[[Any], None]) -> None:
+    """Calls back when one of those two kinds has been made, and again when its scope is entered."""
+
+    def report(original: Any, strategy: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(strategy, *args, **kwargs)
+        if is_all_reduce(strategy) or has_parameter_servers(strategy):
+            callback(strategy)
+        return result
+
+    NEW_STRATEGIES.wrap(CollectiveAllReduceStrategy, "__init__", report)
+    NEW_STRATEGIES.wrap(distribute_lib.StrategyBase, "scope", report)
+
+
+def worker_count(strategy: Any) -> int:
+    return strategy.extended._num_workers
+
+
+def worker_index(strategy: Any) -> int:
+    """This process's place among all-reduce's workers. The chief's is 0."""
+    return strategy.extended._id_in_cluster
+
+
+def local_replica_index() -> int:
+    """The calling replica's place among those of this process."""
+    return tf.distribute.get_replica_context()._replica_id
+
+
+def is_mirrored(variable: Any) -> bool:
+    return isinstance(variable, values.DistributedVariable)
+
+
+@contextlib.contextmanager
+def unpartitioned(strategy: Any) -> Iterator[None]:
+    """Has a ParameterServerStrategy make whole variables."""
+    extended = strategy.extended
+    partitioner, extended._variable_partitioner = extended._variable_partitioner, None
+    try:
+        yield
+    finally:
+        extended._variable_partitioner = partitioner
+
+
+def dataset_behind(data: Any) -> Any:
+    """The dataset that ``experimental_distribute_dataset`` was given; anything else as it is."""
+    return data._original_dataset if isinstance(data, input_lib.DistributedDataset) else data
+
+
+def result_of_dataset_function(data: Any) -> Any | None:
+    """This process's dataset, if `data` comes from ``distribute_datasets_from_function``."""
+    if not isinstance(data, input_lib.DistributedDatasetsFromFunction):
+        return None
+    return data._datasets[0] if data._built else data._dataset_fn(data._input_contexts[0])
