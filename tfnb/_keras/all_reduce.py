@@ -42,7 +42,7 @@ class _OnReplicas:
             return self._function(portions.on_this_replica(data[index], start, stop), (stop - start) / total)
 
         with replica_steps.adapted(self._model):
-            return list(self._strategy.experimental_local_results(self._strategy.run(on_replica)))
+            return strategies.run_on_replicas(self._strategy, on_replica)
 
 
 class Steps:

@@ -99,7 +99,7 @@ class Curves(keras.callbacks.Callback):
     async_safe = True
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._steps_before = int(self.model.optimizer.iterations) if self.model.optimizer else 0
+        self._steps_before = int(self.model.optimizer.iterations.numpy()) if self.model.optimizer else 0
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._steps, self._due = 0, 0.0

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from .._errors import Error
-from .._tf import scheduling
+from .._tf import scheduling, strategies
 from . import batches, counters, feeds, variables
 from .batches import Batch
 from .metric_totals import pack, unpack
@@ -64,7 +64,7 @@ class _OnWorkers:
 
         def step(serialized: Any) -> Any:
             data = batches.from_components(spec, batches.parse(serialized, specs))
-            result = batches.of_tensors(self.strategy.run(self._step, args=(data,)))
+            result = batches.of_tensors(strategies.run_on_replicas(self.strategy, lambda: self._step(data))[0])
             outputs.append(batches.spec_of(result))
             return batches.serialize(batches.components(result))
 

@@ -36,7 +36,7 @@ class Workers:
 
     def _sum_on_replicas(self, numbers: Any) -> Any:
         def add() -> Any:
-            mine = numbers if strategies.local_replica_index() == 0 else tf.zeros_like(numbers)
+            mine = (tf.zeros_like if strategies.local_replica_index() else tf.identity)(numbers)
             return tf.distribute.get_replica_context().all_reduce("sum", mine)
 
         return self.strategy.experimental_local_results(self.strategy.run(add))[0]

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import tensorflow as tf
-from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+from tensorflow.python.eager import context
+from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 
 Result = TypeVar("Result")
 
@@ -78,7 +79,9 @@ def tracing_for_workers(strategy: Any) -> Iterator[None]:
 
 def local_variable(value: Any) -> Any:
     """A variable that lasts for one call of the function that is being traced, on the worker that runs it."""
-    return ResourceVariable(value, trainable=False, experimental_enable_variable_lifting=False)
+    handle = tf.raw_ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=context.anonymous_name())
+    tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+    return BaseResourceVariable(trainable=False, shape=value.shape, dtype=value.dtype, handle=handle, handle_name="sum")
 
 
 def stop_at_exit(strategy: Any) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.distribute import distribute_lib, input_lib, values
+from tensorflow.python.distribute import distribute_lib, distribute_utils, input_lib, values
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceStrategy
 
 from .._patches.catalogue import NEW_STRATEGIES
@@ -45,6 +45,23 @@ def worker_index(strategy: Any) -> int:
 def local_replica_index() -> int:
     """The calling replica's place among those of this process."""
     return tf.distribute.get_replica_context()._replica_id
+
+
+def run_on_replicas(strategy: Any, function: Callable[[], Any]) -> list[Any]:
+    """``strategy.run``'s results on this process's replicas. A single one may also update variables in a ``tf.cond``."""
+    extended = strategy.extended
+    if len(extended.worker_devices) > 1:
+        return list(strategy.experimental_local_results(strategy.run(function)))
+    with strategy.scope(), _OnlyReplica(strategy, extended._get_replica_id_in_sync_group(0)):
+        with tf.device(extended.worker_devices[0]):
+            return [function()]
+
+
+class _OnlyReplica(distribute_lib.ReplicaContext):
+    """A replica that merges in its own thread. TensorFlow's hands that to another, which can't be in the same graph."""
+
+    def _merge_call(self, merge_fn: Any, args: Any, kwargs: Any) -> Any:
+        return distribute_utils.select_replica(0, super()._merge_call(merge_fn, args, kwargs))
 
 
 def is_mirrored(variable: Any) -> bool:
