@@ -90,7 +90,7 @@ def regularizers_and_a_summed_loss():
 
 @case
 def lookups_in_a_dict():
-    inputs = {"word": keras.Input([], dtype="string"), "id": keras.Input([], dtype="int64"), "x": keras.Input([6])}
+    inputs = {"word": keras.Input([], dtype="string", name="word"), "id": keras.Input([], dtype="int64", name="id"), "x": keras.Input([6], name="x")}
     ids, scale = layers.IntegerLookup(), layers.Normalization()
     ids.adapt(IDS[:, 0])
     scale.adapt(X)
