@@ -81,15 +81,9 @@ def test_data_that_is_split_already_counts_once(workers, data):
     workers.value(WEIGHTS)
 
 
-def test_different_data_is_refused_and_the_advice_works(workers):
-    text = workers.fail(MODEL, "model.fit(X[:40 + task.index], LABELS[:40 + task.index], verbose=0)")
-    assert "different data: 40 rows in batches of 32, 41 rows" in text and "auto_shard_policy" in text
-    workers.run(
-        "options = tf.data.Options()",
-        "options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF",
-        "own = batched(X[:40 + task.index], LABELS[:40 + task.index]).with_options(options)",
-    )
-    assert workers.value("model.fit(own, verbose=0).history['rows']") == [81]
+def test_different_data_is_taken_for_shards_with_a_notice(workers):
+    cell = workers.run(MODEL, "history = model.fit(X[:40 + task.index], LABELS[:40 + task.index], verbose=0).history")
+    assert "it is taken for a shard" in cell.text and workers.value("history['rows']") == [81]
 
 
 def test_dropout_differs_by_replica_and_batch_normalization_leaves_workers_equal(workers):
@@ -150,9 +144,8 @@ def test_only_the_chief_writes_files_and_shows_progress(workers):
     workers.kernel.run("import keras\nmodel = keras.saving.load_model('of0/2.keras', compile=False)")
     assert workers.kernel.value(WEIGHTS) == workers.value(WEIGHTS)
 
-    curves = "{task: curve.values.tolist() for task, curve in tfnb.current().metrics()['val_loss'].items()}"
+    curves = "{task: curve.values[-2:].tolist() for task, curve in tfnb.current().metrics()['val_loss'].items()}"
     assert cell.pictures and cell.data("image/png")
-    workers.run("history = model.fit(X, LABELS, 16, epochs=2, validation_split=0.2).history")
     assert workers.kernel.value(curves) == {"worker:0": workers.value("history['val_loss']")}
 
 

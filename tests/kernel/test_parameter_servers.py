@@ -141,11 +141,16 @@ def test_after_stop_an_old_coordinator_raises(nb):
     nb.fail("pending[-1].fetch()")
 
 
-def test_keras_3_fit_gets_an_explanation_under_both_strategies(no_cluster):
-    no_cluster.run("%tfcluster start 2 1")
+def test_keras_3_fit_gets_an_explanation_where_the_repair_is_off_and_a_notice_where_it_is_on(new_kernel):
+    kernel = new_kernel(TFNB_PATCH_KERAS="0")
+    kernel.run("%load_ext tfnb\nimport os, tensorflow as tf, tfnb\n%tfcluster start 2 1")
     for strategy in (ALL_REDUCE, PARAMETER_SERVER):
-        text = no_cluster.fail(strategy + FIT).traceback
-        assert "custom loop" in text and "--legacy-keras" in text
+        text = kernel.fail(strategy + FIT).traceback
+        assert "TFNB_PATCH_KERAS" in text and "--legacy-keras" in text
+    kernel.run("del os.environ['TFNB_PATCH_KERAS']\n%tfcluster start 2 1 --replace")
+    on_tasks, here = (kernel.run(strategy + FIT).text for strategy in (ALL_REDUCE, PARAMETER_SERVER))
+    assert "[worker:1] Out: 3.0" in on_tasks and "3.0" in here
+    assert (on_tasks + here).count("import tfnb; tfnb.patch_keras()") == 1
 
 
 def test_legacy_keras_makes_fit_work_under_both_strategies_and_goes_with_its_cluster(new_kernel):

@@ -4,6 +4,7 @@ import collections
 
 import pytest
 
+from ..support.measurements import RECEIVED
 from ..support.placement import W, X
 
 
@@ -271,18 +272,7 @@ def test_bad_input(nb, code, words):
     assert words in nb.fail(code, "Error").traceback and not nb.value("'ran' in globals()")
 
 
-SOCKETS = """
-def received():
-    import os, socket, struct
-    total = 0
-    for name in os.listdir("/proc/self/fd"):
-        if os.path.exists(path := f"/proc/self/fd/{name}") and os.readlink(path).startswith("socket"):
-            with socket.socket(fileno=os.dup(int(name))) as s:
-                if s.family in (socket.AF_INET, socket.AF_INET6):  # tcp_info.tcpi_bytes_received
-                    total += struct.unpack_from("Q", s.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 256), 128)[0]
-    return total
-def everyone_received():
-    return tfnb.current().run(received, on="all") | {"notebook": received()}
+SOCKETS = f"""{RECEIVED}
 array = np.random.rand(1000, 1000).astype("float32")
 with tf.device(PS):
     big = tf.Variable(array)

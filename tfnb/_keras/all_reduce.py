@@ -1,5 +1,6 @@
 """A model's step functions under MultiWorkerMirroredStrategy."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -10,14 +11,16 @@ from .._tf import strategies
 from . import batches, feeds, portions, replica_steps, reports, variables
 from .metric_totals import MetricTotals, all_reduce_packed
 from .portions import Portion
+from .replica_steps import Replica
 from .workers import Workers
 
 
 class _OnReplicas:
-    """Calls ``function(data, share)`` on each of this worker's replicas. Returns their results."""
+    """Calls ``function(data, replica)`` on each of this worker's replicas. Returns their results."""
 
-    def __init__(self, model: Any, function: Callable[[Any, Any], Any]) -> None:
+    def __init__(self, model: Any, function: Callable[[Any, Replica], Any]) -> None:
         self._model, self._function = model, function
+        self._first = Workers.of(model.distribute_strategy).first_replica
         self._strategy = model.distribute_strategy
         self._traced = batches.TracedBySpec(self._trace)
 
@@ -39,7 +42,8 @@ class _OnReplicas:
         def on_replica() -> Any:
             index = strategies.local_replica_index()
             start, stop, total = tf.unstack(numbers[index])
-            return self._function(portions.on_this_replica(data[index], start, stop), (stop - start) / total)
+            replica = Replica(self._first + index, (stop - start) / total, MetricTotals(self._model))
+            return self._function(portions.on_this_replica(data[index], start, stop), replica)
 
         with replica_steps.adapted(self._model):
             return strategies.run_on_replicas(self._strategy, on_replica)
@@ -49,9 +53,9 @@ class Steps:
     """A ``train_function`` or a ``test_function``."""
 
     def __init__(self, model: Any, step: Callable[[Any], Any]) -> None:
-        self._model, self._step = model, step
+        self._model = model
         self._workers = Workers.of(model.distribute_strategy)
-        self._on_replicas = _OnReplicas(model, self._run)
+        self._on_replicas = _OnReplicas(model, functools.partial(replica_steps.logs_of, step))
         self._statistics = _Statistics(model) if step == model.train_step else None
         if any("num_replicas_in_sync" in _names_in(function) for function in (step, model.compute_loss)):
             reports.warn(
@@ -72,10 +76,6 @@ class Steps:
         if not results:
             raise StopIteration
         return results[-1]
-
-    def _run(self, data: Any, share: Any) -> Any:
-        index = self._workers.first_replica + strategies.local_replica_index()
-        return replica_steps.run(self._step, data, replica_steps.Replica(index, share, MetricTotals(self._model)))
 
 
 def _names_in(function: Any) -> tuple[str, ...]:
@@ -109,7 +109,7 @@ class Predictor:
 
     def __init__(self, model: Any) -> None:
         self._workers = Workers.of(model.distribute_strategy)
-        self._on_replicas = _OnReplicas(model, lambda data, _: model.predict_step(data))
+        self._on_replicas = _OnReplicas(model, functools.partial(replica_steps.call, model.predict_step))
 
     def of_arrays(self, source: Iterable[Any]) -> Iterator[Any]:
         return self.of_feed(portions.of_whole(feeds.read(source), self._workers, length_is_known=True))

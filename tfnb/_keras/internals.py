@@ -37,6 +37,8 @@ _FUNCTIONS = {
     f"{_OPTIMIZER}._apply_weight_decay": "self variables",
     f"{_OPTIMIZER}._distributed_tf_update_step": "self distribution grads_and_vars learning_rate",
     f"{_OPTIMIZER}._var_key": "self variable",
+    "keras:Variable.__float__": "self",
+    "keras:Variable.__int__": "self",
     "keras:Variable._initialize": "self value",
     "keras:Variable._direct_assign": "self value",
     "keras:layers.BatchNormalization._moments": "self inputs mask",

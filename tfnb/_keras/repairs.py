@@ -10,7 +10,7 @@ from .._util import settings
 from . import internals, reports
 
 TESTED = "3.16"
-_REPAIRS = ("trainer", "scopes", "counters", "embeddings", "partitions")
+_REPAIRS = ("trainer", "scopes", "conversions", "counters", "embeddings", "partitions")
 
 
 def install() -> None:
@@ -19,8 +19,8 @@ def install() -> None:
             importlib.import_module(f"{__package__}.{name}").install()
         return
 
-    def say_so(_: Any) -> None:
-        if settings.patch_keras():
+    def say_so(strategy: Any) -> None:
+        if settings.patch_keras() and strategies.is_chief(strategy):
             reports.notify(
                 f"Keras {keras.__version__} was left as it is, because {difference}. So its fit may fail or be wrong "
                 f"under this strategy. Install a release that tfnb can repair: pip install 'keras=={TESTED}.*'",

@@ -5,7 +5,6 @@ gradient, a number in the logs) then counts by the replica's share of the rows.
 """
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from keras.src.backend.tensorflow.optimizer import TFOptimizer
 from keras.src.losses import loss as losses
 
 from .._patches.catalogue import KERAS_REPLICAS, REPLICA_LOSSES
+from .._tf import strategies
 from . import counters, reports, sums, variables
 from .metric_totals import MetricTotals, all_reduce_packed
 
@@ -40,16 +40,21 @@ class Replica:
         return value * tf.cast(tf.math.divide_no_nan(tf.cast(factor, self.share.dtype), self.share), value.dtype)
 
 
-_thread = threading.local()  # each replica has a thread of its own
+_replicas: dict[int, Replica] = {}  # by local index, not by thread: a step may call a replica again, in a new one
 
 
-def run(step: Callable[[Any], Any], data: Any, replica: Replica) -> Any:
-    """Runs the step, inside `adapted`. Returns its logs, which are the same on every replica."""
-    _thread.replica = replica
+def call(step: Callable[[Any], Any], data: Any, replica: Replica) -> Any:
+    """Calls the step, inside `adapted`."""
+    _replicas[index := strategies.local_replica_index()] = replica
     try:
-        logs = step(data)
+        return step(data)
     finally:
-        del _thread.replica
+        del _replicas[index]
+
+
+def logs_of(step: Callable[[Any], Any], data: Any, replica: Replica) -> Any:
+    """Does what `call` does, and makes the step's logs the same on every replica."""
+    logs = call(step, data, replica)
     flat = tf.nest.flatten(logs)
     own = [at for at, value in enumerate(flat) if _is_number(value) and not replica.totals.is_result(value)]
     for at, mean in zip(
@@ -71,7 +76,7 @@ def batch_statistics(model: Any) -> list[Any]:
 
 @contextlib.contextmanager
 def adapted(model: Any) -> Iterator[None]:
-    """Installs the hooks that `run` needs."""
+    """Installs the hooks that `call` needs."""
     counted = variables.of_metrics(model)
     of_rows = {id(variable) for variable in [*counted, *batch_statistics(model)]}
 
@@ -104,11 +109,12 @@ def adapted(model: Any) -> Iterator[None]:
 
 
 def _in_a_replica(hook: Callable[..., Any]) -> Callable[..., Any]:
-    def call(original: Any, *args: Any, **kwargs: Any) -> Any:
-        replica = getattr(_thread, "replica", None)
+    def choose(original: Any, *args: Any, **kwargs: Any) -> Any:
+        is_replica = tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context()
+        replica = _replicas.get(strategies.local_replica_index()) if is_replica else None
         return hook(replica, original, *args, **kwargs) if replica else original(*args, **kwargs)
 
-    return call
+    return choose
 
 
 def _result(replica: Replica, original: Any) -> Any:

@@ -49,7 +49,8 @@ def _run(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         return original(model, *args, **kwargs)
     if kwargs.get("_use_cached_eval_dataset"):  # fit's validation
         return original(model, *args, **kwargs)
-    reports.announce()
+    if strategies.is_chief(strategy):
+        reports.announce()
     call = _Call(model, method)
     bound = inspect.signature(original).bind(model, *args, **kwargs)
     _choose_callbacks(call, bound.arguments)
@@ -61,7 +62,7 @@ def _choose_callbacks(call: _Call, arguments: dict[str, Any]) -> None:
     strategy = call.model.distribute_strategy
     workers = Workers.of(strategy) if strategies.is_all_reduce(strategy) else None
     chosen = callbacks.listed(arguments.get("callbacks"))
-    is_chief = workers is None or workers.is_chief
+    is_chief = strategies.is_chief(strategy)
     if not is_chief:
         arguments["verbose"], chosen = 0, callbacks.for_other_workers(chosen)
     if call.method == "fit":

@@ -310,6 +310,11 @@ KERAS_SAVING = _in_keras(
     ("Model.save", "Model.save_weights"),
     why="A task that dies during a save would take the last good checkpoint with it",
 )
+KERAS_NUMBERS = _with_keras(
+    ("Variable.__float__", "Variable.__int__"),
+    why="Callbacks read the learning rate so, and a strategy's variables refuse it",
+    library="Keras",
+)
 KERAS_ADDITIONS = _in_keras(
     ("Variable.assign_add", "Variable.assign_sub", "Variable._direct_assign"),
     why="It reads, adds and assigns, and so loses what another worker added meanwhile",

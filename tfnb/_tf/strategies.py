@@ -42,6 +42,11 @@ def worker_index(strategy: Any) -> int:
     return strategy.extended._id_in_cluster
 
 
+def is_chief(strategy: Any) -> bool:
+    """Whether this process is all-reduce's first worker, or the coordinator of parameter servers."""
+    return not is_all_reduce(strategy) or worker_index(strategy) == 0
+
+
 def local_replica_index() -> int:
     """The calling replica's place among those of this process."""
     return tf.distribute.get_replica_context()._replica_id
