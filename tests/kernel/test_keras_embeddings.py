@@ -62,7 +62,8 @@ def test_a_custom_step_gets_one_gradient_for_a_partitioned_table(nb):
             return tape.gradient(loss, model.trainable_variables)
         (gradient,) = tf.distribute.coordinator.ClusterCoordinator(strategy).schedule(step).fetch()
     """)
-    assert nb.value("[sorted(gradient.indices.tolist()), gradient.values.tolist()]") == [[1, 1, 1999], [[1] * 16] * 3]
+    assert nb.value("sorted(gradient.indices.numpy().tolist())") == [1, 1, 1999]
+    assert nb.value("gradient.values.numpy().tolist()") == [[1] * 16] * 3
 
 
 @pytest.mark.parametrize("row", [50, -51])
@@ -104,5 +105,5 @@ def test_a_partitioned_model_is_saved_for_stock_keras_and_for_other_numbers_of_s
 
 def test_a_partitioned_model_can_be_exported(nb):
     nb.run("model = make(partitioners.FixedShardsPartitioner(2), 'sgd')\nmodel.export('exported')")
-    served = run_stock("tf.saved_model.load('exported').serve(IDS.astype('int32')).numpy()[:, 0].tolist()", nb.cwd)
+    served = run_stock("model = tf.saved_model.load('exported')\nmodel.serve(IDS.astype('int32')).numpy()[:, 0].tolist()", nb.cwd)
     assert served == pytest.approx(nb.value("model.predict(IDS, verbose=0)[:, 0].tolist()"), abs=1e-6)

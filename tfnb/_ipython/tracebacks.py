@@ -9,7 +9,7 @@ from .._util import cells
 from .._util.frames import PACKAGE_FOLDER, is_in, steps_of, traceback_of
 from .._util.hints import Scope, hint_for_error
 
-_INTERCEPTORS = tuple(f"{PACKAGE_FOLDER}{part}/" for part in ("_tf", "_client", "_patches"))
+_INTERCEPTORS = tuple(f"{PACKAGE_FOLDER}{part}/" for part in ("_tf", "_client", "_keras", "_patches"))
 
 
 def show_tidied(showtraceback: Any, exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:

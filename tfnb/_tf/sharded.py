@@ -33,16 +33,16 @@ class PartitionedVariable(ShardedVariable):
         found = tf.dynamic_stitch(
             places, [tf.gather(part, own) for part, own in zip(self.parts, own_rows, strict=True)]
         )
-        found = tf.reshape(found, tf.concat([tf.shape(rows), self.shape[1:]], 0))
+        found = tf.reshape(found, tf.concat([tf.shape(rows), self.shape.as_list()[1:]], 0))
         found.set_shape(rows.shape.concatenate(self.shape[1:]))
         return found
 
     def split(self, gradient: Any) -> list[Any]:
-        """Each part's gradient."""
+        """Each part's rows of a gradient, or of a value."""
         if not isinstance(gradient, tf.IndexedSlices):
             return tf.split(gradient, [part.shape[0] for part in self.parts])
         return [
-            tf.IndexedSlices(values, rows, tf.constant(part.shape, rows.dtype))
+            tf.IndexedSlices(values, rows, tf.constant(part.shape.as_list(), rows.dtype))
             for part, rows, values in zip(*self._route(gradient.indices, gradient.values), strict=True)
         ]
 
@@ -55,7 +55,7 @@ class PartitionedVariable(ShardedVariable):
                 [tf.cast(g.indices, tf.int64) + at for g, at in zip(gradients, self._bounds, strict=False)], 0
             )
             values = tf.concat([gradient.values for gradient in gradients], 0)
-            return tf.IndexedSlices(values, rows, tf.constant(self.shape, tf.int64))
+            return tf.IndexedSlices(values, rows, tf.constant(self.shape.as_list(), tf.int64))
         pairs = zip(self.parts, gradients, strict=True)
         return tf.concat([tf.zeros(p.shape, p.dtype) if g is None else tf.convert_to_tensor(g) for p, g in pairs], 0)
 
@@ -78,20 +78,13 @@ class PartitionedVariable(ShardedVariable):
                 parts.append(tf.Variable(rows, trainable=False, name=f"{name}/part_{index}"))
         return PartitionedVariable(parts)
 
-    def _slices(self) -> dict[str, Any]:
-        """The parts, by the names of their slices in a checkpoint."""
-        rest = [0] * (self.shape.rank - 1)
-        return {
-            tf.Variable.SaveSliceInfo("", self.shape.as_list(), [start, *rest], part.shape.as_list()).spec: part
-            for part, start in zip(self.parts, self._bounds, strict=False)
-        }
-
     def _serialize_to_tensors(self) -> dict[str, Any]:
-        return {VARIABLE_VALUE_KEY: self._slices()}
+        # Whole, because TensorFlow restores only the first slice of what this method gives in slices.
+        return {VARIABLE_VALUE_KEY: tf.convert_to_tensor(self)}
 
     def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> Any:
-        restored = restored_tensors[VARIABLE_VALUE_KEY]
-        return tf.group([part.assign(restored[name], read_value=False) for name, part in self._slices().items()])
+        pairs = zip(self.parts, self.split(restored_tensors[VARIABLE_VALUE_KEY]), strict=True)
+        return tf.group([part.assign(value, read_value=False) for part, value in pairs])
 
 
 def as_partitioned(variable: Any) -> Any:
