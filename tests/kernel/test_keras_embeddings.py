@@ -104,6 +104,8 @@ def test_a_partitioned_model_is_saved_for_stock_keras_and_for_other_numbers_of_s
 
 
 def test_a_partitioned_model_can_be_exported(nb):
-    nb.run("model = make(partitioners.FixedShardsPartitioner(2), 'sgd')\nmodel.export('exported')")
-    served = run_stock("model = tf.saved_model.load('exported')\nmodel.serve(IDS.astype('int32')).numpy()[:, 0].tolist()", nb.cwd)
-    assert served == pytest.approx(nb.value("model.predict(IDS, verbose=0)[:, 0].tolist()"), abs=1e-6)
+    nb.run("model = make(partitioners.FixedShardsPartitioner(2), 'sgd')\nrows = tf.constant(IDS, tf.int32)")
+    predicted = pytest.approx(nb.value("model.predict(rows, verbose=0)[:, 0].tolist()"), abs=1e-6)
+    for export in ("model.export('exported')", "tf.saved_model.save(model, 'exported')"):
+        nb.run(f"{export}\nloaded = tf.saved_model.load('exported')")
+        assert nb.value("loaded.signatures['serving_default'](rows)['output_0'].numpy()[:, 0].tolist()") == predicted

@@ -28,6 +28,8 @@ class PartitionedVariable(ShardedVariable):
 
     def gather(self, rows: Any) -> Any:
         """``tf.gather(self, rows)``, asking each part only for its own rows."""
+        if len(self.variables) == 1:  # as while a SavedModel is written
+            return tf.gather(self.variables[0], rows)
         flat = tf.reshape(rows, [-1])
         _, own_rows, places = self._route(flat, tf.range(tf.size(flat)))
         found = tf.dynamic_stitch(
@@ -77,6 +79,12 @@ class PartitionedVariable(ShardedVariable):
             with self._distribute_strategy.extended.colocate_vars_with(part):
                 parts.append(tf.Variable(rows, trainable=False, name=f"{name}/part_{index}"))
         return PartitionedVariable(parts)
+
+    def _export_to_saved_model_graph(self, object_map: Any, tensor_map: Any, options: Any, **kwargs: Any) -> list[Any]:
+        """Exports only the whole. Keras exports the parts too, and functions read wrong values if both map them."""
+        handles = self._saving_variable._export_to_saved_model_graph(object_map, tensor_map, options, **kwargs)
+        object_map[self] = object_map[self._saving_variable]
+        return handles
 
     def _serialize_to_tensors(self) -> dict[str, Any]:
         # Whole, because TensorFlow restores only the first slice of what this method gives in slices.
