@@ -1,6 +1,7 @@
 """What the benchmarks time. The same code runs with tfnb's tasks and with hand-started servers."""
 
 import functools
+import importlib
 import itertools
 import json
 import os
@@ -29,8 +30,14 @@ def obey() -> None:
     os.dup2(2, 1)
     for line in sys.stdin:
         function, arguments = json.loads(line)
-        print(json.dumps(globals()[function](*arguments)), file=answers, flush=True)
+        print(json.dumps(_find(function)(*arguments)), file=answers, flush=True)
     os._exit(0)  # a normal exit waits for the servers
+
+
+def _find(name: str) -> Callable[..., Any]:
+    """A function of this module, or ``module.function`` of one beside it."""
+    module, _, function = name.rpartition(".")
+    return getattr(importlib.import_module(f".{module or 'workloads'}", __package__), function)
 
 
 def timed(work: Callable[[], object], count: int) -> list[float]:
@@ -72,7 +79,7 @@ def on_workers(function: str, *arguments: object) -> Any:
     """The first worker's result."""
     import tfnb
 
-    return tfnb.current().run(functools.partial(globals()[function], *arguments))["worker:0"]
+    return tfnb.current().run(functools.partial(_find(function), *arguments))["worker:0"]
 
 
 # Transfers

@@ -105,7 +105,9 @@ history = model.fit(x, y, 64, epochs=9, validation_split=0.25, callbacks=callbac
     assert nb.value("history['learning_rate']") == pytest.approx([0.05, 0.025, 0.0125])
     assert len((nb.cwd / "log.csv").read_text().splitlines()) == 4
     assert {path.parent.name for path in nb.cwd.glob("board/*/events*")} == {"train", "validation"}
-    assert nb.value(WEIGHTS.replace("model", "keras.saving.load_model('last.keras', compile=False)")) == nb.value(WEIGHTS)
+    assert nb.value(WEIGHTS.replace("model", "keras.saving.load_model('last.keras', compile=False)")) == nb.value(
+        WEIGHTS
+    )
     assert cell.pictures and cell.data("image/png") and "Curves of accuracy, loss, rows, val_accuracy" in cell.text
 
 

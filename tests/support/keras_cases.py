@@ -90,7 +90,11 @@ def regularizers_and_a_summed_loss():
 
 @case
 def lookups_in_a_dict():
-    inputs = {"word": keras.Input([], dtype="string", name="word"), "id": keras.Input([], dtype="int64", name="id"), "x": keras.Input([6], name="x")}
+    inputs = {
+        "word": keras.Input([], dtype="string", name="word"),
+        "id": keras.Input([], dtype="int64", name="id"),
+        "x": keras.Input([6], name="x"),
+    }
     ids, scale = layers.IntegerLookup(), layers.Normalization()
     ids.adapt(IDS[:, 0])
     scale.adapt(X)
@@ -235,3 +239,39 @@ def accumulation_and_averages():
 @case
 def loss_scaling():
     return classifier(optimizer=keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.1))), arrays()
+
+
+@case
+def text_and_a_schedule():
+    texts = np.char.add(np.char.add(WORDS, " "), WORDS[::-1])
+    words = layers.TextVectorization(output_sequence_length=3)
+    words.adapt(texts)
+    model = keras.Sequential([keras.Input([], dtype="string"), words, layers.Embedding(9, 4), layers.SimpleRNN(1)])
+    optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.01, 20))
+    model.compile(optimizer, "mse", metrics=[keras.metrics.R2Score()])
+    return model, lambda: {"x": batched(texts, LABELS)}
+
+
+class Adversaries(keras.Model):
+    """Its step has two optimizers, and two gradients."""
+
+    def __init__(self):
+        super().__init__()
+        self.maker, self.critic = (keras.Sequential([keras.Input([6]), layers.Dense(width)]) for width in (6, 1))
+        self.for_maker, self.for_critic = keras.optimizers.Adam(0.01), keras.optimizers.SGD(0.1)
+        self.tracker = keras.metrics.Mean(name="tracker")
+
+    def train_step(self, x):
+        for part, optimizer, sign in ((self.critic, self.for_critic, 1), (self.maker, self.for_maker, -1)):
+            with tf.GradientTape() as tape:
+                loss = sign * ops.mean(ops.tanh(self.critic(self.maker(ops.sin(x)))) - ops.tanh(self.critic(x)))
+            optimizer.apply(tape.gradient(loss, part.trainable_weights), part.trainable_weights)
+        self.tracker.update_state(loss)
+        return {"tracker": self.tracker.result()}
+
+
+@case
+def two_optimizers():
+    model = Adversaries()
+    model.compile()
+    return model, arrays(y=None)

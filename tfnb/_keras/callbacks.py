@@ -54,12 +54,15 @@ def has_backup(callbacks: list[Any]) -> bool:
 
 def agreement(workers: Workers, callbacks: list[Any], restores: bool) -> Any:
     """The last callback of every worker."""
-    # Keras's own stop in the midst of an epoch only on the logs, which are the same everywhere.
-    is_users = any(
-        isinstance(callback, keras.callbacks.LambdaCallback) or not type(callback).__module__.startswith("keras.")
-        for callback in callbacks
+    return (_AgreeAtEveryStep if workers.any(any(map(_may_stop_alone, callbacks))) else _Agree)(workers, restores)
+
+
+def _may_stop_alone(callback: Any) -> bool:
+    """Whether the user's code runs at each step. Keras's own stops only on the logs, which are the same everywhere."""
+    hooks = (
+        getattr(callback, f"on_{kind}_{end}", None) for kind in ("batch", "train_batch") for end in ("begin", "end")
     )
-    return (_AgreeAtEveryStep if workers.any(is_users) else _Agree)(workers, restores)
+    return any(hook and not str(getattr(hook, "__module__", "")).startswith("keras.") for hook in hooks)
 
 
 class _Agree(keras.callbacks.Callback):

@@ -1,0 +1,92 @@
+"""What the benchmark of ``fit`` times. The same code runs with Keras 3 and with tf-keras."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import psutil
+import tensorflow as tf
+
+import tfnb
+
+from .workloads import BATCH, LAYERS
+
+FEW_STEPS, MORE_STEPS = 10, 80
+TABLE = (1_000_000, 16)
+
+random = np.random.default_rng(0)
+
+
+@functools.cache
+def _strategy(has_servers: bool) -> Any:
+    if has_servers:
+        return tf.distribute.ParameterServerStrategy(tfnb.current().resolver())
+    return tf.distribute.MultiWorkerMirroredStrategy()
+
+
+def _cost_of_a_step(train: Callable[[int], object], steps: int) -> tuple[float, float]:
+    """Its seconds and the bytes that this machine sends. What a call costs once, as for its iterator, is left out."""
+    readings = []
+    for count in (0, FEW_STEPS, FEW_STEPS + steps):
+        if count:
+            train(count)
+        readings.append((time.perf_counter(), psutil.net_io_counters().bytes_sent))
+    seconds, sent = np.diff(readings, 2, axis=0)[0] / steps
+    return seconds, sent
+
+
+def _fit_of(model: Any, x: Any, y: Any) -> Callable[[int], object]:
+    dataset = tf.data.Dataset.from_tensor_slices((x, y)).repeat().batch(BATCH).prefetch(2)
+    return lambda steps: model.fit(dataset, steps_per_epoch=steps, verbose=0)
+
+
+@functools.cache
+def _perceptron(package: str, has_servers: bool) -> Callable[[int], object]:
+    keras = tf.keras
+    assert keras.Model.__module__.partition(".")[0] == package
+    with _strategy(has_servers).scope():
+        hidden = [keras.layers.Dense(width, "relu") for width in LAYERS[1:-1]]
+        model = keras.Sequential([keras.Input([LAYERS[0]]), *hidden, keras.layers.Dense(LAYERS[-1], "softmax")])
+        model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+    rows = 8 * BATCH
+    return _fit_of(model, random.random((rows, LAYERS[0]), "float32"), random.integers(0, LAYERS[-1], rows))
+
+
+def fit_milliseconds(package: str, has_servers: bool) -> list[float]:
+    return [1000 * _cost_of_a_step(_perceptron(package, has_servers), MORE_STEPS)[0]]
+
+
+@functools.cache
+def _table(with_fit: bool) -> Callable[[int], object]:
+    keras, strategy = tf.keras, _strategy(True)
+    with strategy.scope():
+        model = keras.Sequential(
+            [keras.Input([], dtype="int32"), keras.layers.Embedding(*TABLE), keras.layers.Dense(1)]
+        )
+        model.compile("sgd", "mse")
+        model.optimizer.build(model.trainable_variables)
+    if with_fit:
+        return _fit_of(model, random.integers(0, TABLE[0], 100 * BATCH, "int32"), np.ones(100 * BATCH, "float32"))
+
+    def learn() -> None:
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((model(tf.random.uniform([BATCH], 0, TABLE[0], tf.int32)) - 1) ** 2)
+        model.optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+
+    coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
+    step = tf.function(lambda: strategy.run(learn))
+
+    def loop(steps: int) -> None:
+        for _ in range(steps):
+            coordinator.schedule(step)
+        coordinator.join()
+
+    return loop
+
+
+def table_step(with_fit: bool, steps: int) -> list[tuple[float, float]]:
+    """The steps a second, and the percentage of the table that one moves."""
+    seconds, sent = _cost_of_a_step(_table(with_fit), steps)
+    return [(1 / seconds, 100 * sent / (4 * TABLE[0] * TABLE[1]))]
