@@ -36,9 +36,9 @@ def table_rows(rounds: int) -> list[Row]:
     with contextlib.ExitStack() as stack:
         ours, unrepaired = tfnb_client(stack, "2 1"), tfnb_client(stack, "2 1", TFNB_PATCH_KERAS="0")
         contenders = {
-            "`fit`": partial(ours.call, "fit_workloads.table_step", True, 100),
-            "a custom loop": partial(ours.call, "fit_workloads.table_step", False, 100),
-            UNREPAIRED: partial(unrepaired.call, "fit_workloads.table_step", False, 10),
+            "`fit`": partial(ours.call, "fit_workloads.table_step", True, 200),
+            "a custom loop": partial(ours.call, "fit_workloads.table_step", False, 200),
+            UNREPAIRED: partial(unrepaired.call, "fit_workloads.table_step", False, 20),
         }
         in_turns(1, contenders)
         samples = in_turns(rounds, contenders)

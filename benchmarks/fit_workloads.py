@@ -13,7 +13,9 @@ import tfnb
 
 from .workloads import BATCH, LAYERS
 
-FEW_STEPS, MORE_STEPS = 10, 80
+Train = Callable[[int, Callable[..., object]], None]  # two epochs of so many steps, with a call after each
+
+STEPS = 50
 TABLE = (1_000_000, 16)
 
 random = np.random.default_rng(0)
@@ -26,24 +28,26 @@ def _strategy(has_servers: bool) -> Any:
     return tf.distribute.MultiWorkerMirroredStrategy()
 
 
-def _cost_of_a_step(train: Callable[[int], object], steps: int) -> tuple[float, float]:
-    """Its seconds and the bytes that this machine sends. What a call costs once, as for its iterator, is left out."""
+def _cost_of_a_step(train: Train, steps: int) -> tuple[float, float]:
+    """Its seconds, and the bytes that this machine sends, in the second of two epochs."""
     readings = []
-    for count in (0, FEW_STEPS, FEW_STEPS + steps):
-        if count:
-            train(count)
-        readings.append((time.perf_counter(), psutil.net_io_counters().bytes_sent))
-    seconds, sent = np.diff(readings, 2, axis=0)[0] / steps
+    train(steps, lambda *_: readings.append((time.perf_counter(), psutil.net_io_counters().bytes_sent)))
+    seconds, sent = np.subtract(readings[1], readings[0]) / steps
     return seconds, sent
 
 
-def _fit_of(model: Any, x: Any, y: Any) -> Callable[[int], object]:
+def _fit_of(model: Any, x: Any, y: Any) -> Train:
     dataset = tf.data.Dataset.from_tensor_slices((x, y)).repeat().batch(BATCH).prefetch(2)
-    return lambda steps: model.fit(dataset, steps_per_epoch=steps, verbose=0)
+
+    def fit(steps: int, on_epoch_end: Callable[..., object]) -> None:
+        callback = tf.keras.callbacks.LambdaCallback(on_epoch_end=on_epoch_end)
+        model.fit(dataset, epochs=2, steps_per_epoch=steps, callbacks=[callback], verbose=0)
+
+    return fit
 
 
 @functools.cache
-def _perceptron(package: str, has_servers: bool) -> Callable[[int], object]:
+def _perceptron(package: str, has_servers: bool) -> Train:
     keras = tf.keras
     assert keras.Model.__module__.partition(".")[0] == package
     with _strategy(has_servers).scope():
@@ -55,11 +59,11 @@ def _perceptron(package: str, has_servers: bool) -> Callable[[int], object]:
 
 
 def fit_milliseconds(package: str, has_servers: bool) -> list[float]:
-    return [1000 * _cost_of_a_step(_perceptron(package, has_servers), MORE_STEPS)[0]]
+    return [1000 * _cost_of_a_step(_perceptron(package, has_servers), STEPS)[0]]
 
 
 @functools.cache
-def _table(with_fit: bool) -> Callable[[int], object]:
+def _table(with_fit: bool) -> Train:
     keras, strategy = tf.keras, _strategy(True)
     with strategy.scope():
         model = keras.Sequential(
@@ -78,10 +82,12 @@ def _table(with_fit: bool) -> Callable[[int], object]:
     coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
     step = tf.function(lambda: strategy.run(learn))
 
-    def loop(steps: int) -> None:
-        for _ in range(steps):
-            coordinator.schedule(step)
-        coordinator.join()
+    def loop(steps: int, on_epoch_end: Callable[..., object]) -> None:
+        for _ in range(2):
+            for _ in range(steps):
+                coordinator.schedule(step)
+            coordinator.join()
+            on_epoch_end()
 
     return loop
 

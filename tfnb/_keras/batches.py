@@ -80,6 +80,10 @@ def _for_any_rows(spec: Any) -> Any:
     return type(spec)(shape, spec.dtype)
 
 
+def has_only_tensors(element_spec: Any) -> bool:
+    return all(spec is None or isinstance(spec, _SPECS) for spec in tf.nest.flatten(element_spec))
+
+
 def has_ranks(element_spec: Any) -> bool:
     specs = tf.nest.flatten(element_spec)
     return all(not isinstance(spec, _SPECS) or spec.shape.rank is not None for spec in specs)
@@ -98,7 +102,8 @@ def from_components(like: Any, parts: list[Any]) -> Any:
 
 def serialize(tensors: list[Any]) -> Any:
     """The tensors as one vector of strings. Each tensor that crosses to a worker or back costs a round trip."""
-    return tf.convert_to_tensor([tf.io.serialize_tensor(tensor) for tensor in tensors], tf.string)
+    texts = [tf.io.serialize_tensor(tensor) for tensor in tensors]
+    return tf.raw_ops.Pack(values=texts) if texts else tf.constant([], tf.string)  # tf.stack is far slower
 
 
 def parse(serialized: Any, specs: list[Any]) -> list[Any]:

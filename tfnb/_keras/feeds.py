@@ -57,9 +57,10 @@ def read(source: Any) -> Iterator[batches.Batch]:
 
 def _read(iterator: Iterator[Any], declared: Any) -> Iterator[batches.Batch]:
     has_one_spec = declared is not None and batches.has_ranks(declared)
+    is_ready = declared is not None and batches.has_only_tensors(declared)
     spec = None
     for item in iterator:
-        data = batches.of_tensors(item)
+        data = item if is_ready else batches.of_tensors(item)
         if spec is None or not has_one_spec:
             spec = batches.spec_of(data, declared)
         yield batches.Batch(data, spec)

@@ -22,6 +22,7 @@ class _Traced(NamedTuple):
 
     function: Any
     outputs: Any  # their specs
+    dtypes: list[Any]  # of their components
 
 
 class _OnWorkers:
@@ -46,12 +47,11 @@ class _OnWorkers:
     def prepare(self, group: list[Batch], totals: Any) -> Callable[[], Callable[[], tuple[Any, Any]]]:
         """The call for a worker. It returns the function that gives the additions and the outputs."""
         traced = self._traced.get(group[0].spec)
-        argument = batches.serialize([totals, *batches.components([batch.data for batch in group])])
+        argument = batches.serialize([tf.constant(totals), *batches.components([batch.data for batch in group])])
 
         def read(texts: Any) -> tuple[Any, Any]:
-            dtypes = [tf.float64, *(spec.dtype for spec in batches.components(traced.outputs))]
-            additions, *parts = map(tf.io.parse_tensor, texts, dtypes)
-            return additions, batches.from_components(traced.outputs, parts)
+            additions, *parts = map(scheduling.array_of, texts)
+            return additions, batches.from_components(traced.outputs, list(map(tf.constant, parts, traced.dtypes)))
 
         def call() -> Callable[[], tuple[Any, Any]]:
             texts = traced.function(argument).numpy()
@@ -84,7 +84,7 @@ class _OnWorkers:
 
         with scheduling.tracing_for_workers(self.strategy):
             function = tf.function(run, autograph=False).get_concrete_function(tf.TensorSpec([None], tf.string))
-        return _Traced(function, outputs[-1])
+        return _Traced(function, outputs[-1], [spec.dtype for spec in batches.components(outputs[-1])])
 
 
 class _Epoch:
@@ -93,7 +93,7 @@ class _Epoch:
     def __init__(self, on_workers: _OnWorkers) -> None:
         self._on_workers = on_workers
         self._calls: scheduling.Calls[Any] = scheduling.Calls(on_workers.strategy)
-        self._totals = pack([tf.constant(variable.numpy()) for variable in on_workers.counted])
+        self._totals = pack([tf.constant(variable.numpy()) for variable in on_workers.counted]).numpy()
         self._held: list[Batch] | None = None
         self._logs: Any = None
         self._returned: Any = None
@@ -171,7 +171,7 @@ class Predictor:
 
     def of_feed(self, source: Iterator[Batch]) -> Iterator[Any]:
         calls: scheduling.Calls[tuple[int, Any]] = scheduling.Calls(self._on_workers.strategy)
-        numbered, early, no_totals = enumerate(source), {}, pack([])
+        numbered, early, no_totals = enumerate(source), {}, pack([]).numpy()
         try:
             for wanted in itertools.count():
                 while wanted not in early:

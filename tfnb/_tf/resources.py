@@ -56,9 +56,11 @@ def intercept_deletions(handler: Callable[[str | None, Callable[[], None]], None
     A queue's or a summary writer's has its device. A function's calls every task, and has None.
     """
 
+    # As TensorFlow's own do, for an object that was never finished and for Python's exit, which clears the globals.
+    ignoring = contextlib.suppress(AttributeError, TypeError)
+
     def delete(original: Any, self: Any, has_device: bool) -> None:
-        # As TensorFlow's own do, for an object that was never finished and for Python's exit.
-        with contextlib.suppress(AttributeError, TypeError):
+        with ignoring:
             handler(self._handle.device if has_device else None, lambda: original(self))
 
     DELETIONS.wrap(resource_variable_ops.EagerResourceDeleter, "__del__", functools.partial(delete, has_device=True))

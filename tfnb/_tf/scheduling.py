@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import tensorflow as tf
+from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow.python.eager import context
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 
@@ -82,6 +83,11 @@ def local_variable(value: Any) -> Any:
     handle = tf.raw_ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=context.anonymous_name())
     tf.raw_ops.AssignVariableOp(resource=handle, value=value)
     return BaseResourceVariable(trainable=False, shape=value.shape, dtype=value.dtype, handle=handle, handle_name="sum")
+
+
+def array_of(text: bytes) -> Any:
+    """A serialized tensor's value, without the cost of an op."""
+    return tf.make_ndarray(TensorProto.FromString(text))
 
 
 def stop_at_exit(strategy: Any) -> None:
