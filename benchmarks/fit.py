@@ -46,7 +46,7 @@ def table_rows(rounds: int) -> list[Row]:
     for name, found in samples.items():
         rates, percents = zip(*found, strict=True)
         rows.append(
-            compared(f"A table of 1,000,000 × 16, in {name}", rates, UNREPAIRED, peer_rates, "steps/s", at_least=10)
+            compared(f"A table of 1,000,000 by 16, in {name}", rates, UNREPAIRED, peer_rates, "steps/s", at_least=10)
         )
         moved, peers = statistics.median(percents), f"the same peer: {statistics.median(peer_percents):.0f}%"
         rows.append(("The share of it that a step moves", f"{moved:.2f}%", peers, "", goal_text(moved, 1, unit="%")))

@@ -83,9 +83,9 @@ def _copy_lessons(words: list[str]) -> None:
 
 def _originals() -> list[Path]:
     # The checkout comes first: an editable install's own copies are only as new as the install.
-    census = _CHECKOUT / "examples/census.py"
-    if census.is_file() and (notebooks := sorted(_CHECKOUT.glob("notebooks/*.ipynb"))):
-        return [*notebooks, census]
+    examples = sorted(_CHECKOUT.glob("examples/census*.py"))
+    if examples and (notebooks := sorted(_CHECKOUT.glob("notebooks/*.ipynb"))):
+        return [*notebooks, *examples]
     if beside := sorted(_CHECKOUT.joinpath(*_INSTALLED).glob("*.*")):  # after pip install --target
         return beside
     listed = [file for found in importlib.metadata.distributions(name="tfnb") for file in found.files or ()]

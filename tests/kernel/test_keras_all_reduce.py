@@ -88,7 +88,8 @@ def test_different_data_is_taken_for_shards_with_a_notice(workers):
 
 def test_dropout_differs_by_replica_and_batch_normalization_leaves_workers_equal(workers):
     workers.run(
-        "with strategy.scope(): model = classifier(keras.layers.BatchNormalization(momentum=0.5), keras.layers.Dropout(0.2))",
+        "with strategy.scope():",
+        "    model = classifier(keras.layers.BatchNormalization(momentum=0.5), keras.layers.Dropout(0.2))",
         "model.fit(X + 10, LABELS, 16, epochs=3, verbose=0)",
     )
     assert workers.value(WEIGHTS)[2] == pytest.approx([10] * 6, abs=1.5)  # the moving mean
@@ -105,7 +106,9 @@ def test_the_methods_for_one_batch_equal_those_of_one_process(workers):
     workers.run(
         MODEL,
         "alone = classifier(metrics=[Rows('rows')]); alone.set_weights(model.get_weights())",
-        "def calls(m): return np.hstack([m.train_on_batch(X, LABELS), m.test_on_batch(X, LABELS), m.predict_on_batch(X)[:, 0]]).tolist()",
+        "def calls(m):",
+        "    logs = [m.train_on_batch(X, LABELS), m.test_on_batch(X, LABELS)]",
+        "    return np.hstack([*logs, m.predict_on_batch(X)[:, 0]]).tolist()",
     )
     assert workers.value("calls(model)") == pytest.approx(workers.value("calls(alone)"), abs=1e-5)
 
@@ -133,7 +136,8 @@ def test_only_the_chief_writes_files_and_shows_progress(workers):
     cell = workers.run(
         MODEL,
         "os.mkdir(folder := f'of{task.index}'); c = keras.callbacks",
-        "files = [c.ModelCheckpoint(folder + '/{epoch}.keras'), c.CSVLogger(folder + '/log.csv'), c.TensorBoard(folder + '/board', histogram_freq=1)]",
+        "files = [c.ModelCheckpoint(folder + '/{epoch}.keras'), c.CSVLogger(folder + '/log.csv')]",
+        "files.append(c.TensorBoard(folder + '/board', histogram_freq=1))",
         "history = model.fit(X, LABELS, 16, epochs=2, validation_split=0.2, callbacks=files).history",
     )
     folder = workers.kernel.cwd
@@ -154,7 +158,8 @@ def test_workers_stop_together_and_follow_schedules(workers):
         MODEL,
         "c = keras.callbacks",
         "stop = c.EarlyStopping('val_loss', min_delta=10, patience=2, restore_best_weights=True)",
-        "rates = [c.LearningRateScheduler(lambda _, rate: rate / 2), c.ReduceLROnPlateau('loss', 0.5, 1, min_delta=10)]",
+        "rates = [c.LearningRateScheduler(lambda _, rate: rate / 2)]",
+        "rates.append(c.ReduceLROnPlateau('loss', 0.5, 1, min_delta=10))",
         "history = model.fit(X, LABELS, epochs=9, validation_split=0.2, callbacks=[*rates, stop], verbose=0).history",
     )
     assert len(workers.value("history['loss']")) == 3 and workers.value(WEIGHTS)

@@ -12,8 +12,8 @@ def make(partitioner, optimizer, rows=50):
     global strategy
     strategy = tf.distribute.ParameterServerStrategy(tfnb.current().resolver(), partitioner)
     with strategy.scope():
-        table = keras.layers.Embedding(rows, 16)
-        model = keras.Sequential([keras.Input([5], dtype="int32"), table, keras.layers.Flatten(), keras.layers.Dense(1)])
+        layers = [keras.layers.Embedding(rows, 16), keras.layers.Flatten(), keras.layers.Dense(1)]
+        model = keras.Sequential([keras.Input([5], dtype="int32"), *layers])
         model.compile(optimizer, "mse")
     return model
 def state(model):
@@ -54,8 +54,10 @@ def test_a_step_moves_only_the_rows_that_it_uses(nb, partitioner):
 
 def test_a_custom_step_gets_one_gradient_for_a_partitioned_table(nb):
     nb.run("""
-        strategy = tf.distribute.ParameterServerStrategy(tfnb.current().resolver(), partitioners.MinSizePartitioner(4096, 2))
-        with strategy.scope(): model = keras.Sequential([keras.Input((), dtype="int32"), keras.layers.Embedding(2000, 16)])
+        partitioner = partitioners.MinSizePartitioner(4096, 2)
+        strategy = tf.distribute.ParameterServerStrategy(tfnb.current().resolver(), partitioner)
+        with strategy.scope():
+            model = keras.Sequential([keras.Input((), dtype="int32"), keras.layers.Embedding(2000, 16)])
         @tf.function
         def step():
             with tf.GradientTape() as tape: loss = tf.reduce_sum(model(tf.constant([1, 1999, 1])))

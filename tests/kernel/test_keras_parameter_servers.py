@@ -48,7 +48,9 @@ def test_both_workers_train_and_on_different_batches(nb):
             model.compile("adam", "mae")
         numbers = np.arange(200.0)[:, None]
         model.fit(tf.data.Dataset.from_tensor_slices((numbers, numbers)).batch(1), verbose=0)
-        def told(): return [[int(line[6:]) for line in task.output.splitlines() if line.startswith("batch ")] for task in tfnb.current().select("worker")]
+        def told():
+            outputs = [task.output.splitlines() for task in tfnb.current().select("worker")]
+            return [[int(line[6:]) for line in lines if line.startswith("batch ")] for lines in outputs]
     """)
     nb.until("sum(map(len, told())) >= 200")
     first, second = nb.value("told()")
@@ -97,8 +99,8 @@ def test_callbacks_work_and_the_metrics_appear_as_curves(nb):
     cell = nb.run(f"""{MANY}
 c = keras.callbacks
 callbacks = [
-    c.LearningRateScheduler(lambda _, rate: rate / 2), c.EarlyStopping(min_delta=10, patience=2), c.CSVLogger("log.csv"),
-    c.ModelCheckpoint("last.keras"), c.TensorBoard("board", histogram_freq=1),
+    c.LearningRateScheduler(lambda _, rate: rate / 2), c.EarlyStopping(min_delta=10, patience=2),
+    c.CSVLogger("log.csv"), c.ModelCheckpoint("last.keras"), c.TensorBoard("board", histogram_freq=1),
 ]
 history = model.fit(x, y, 64, epochs=9, validation_split=0.25, callbacks=callbacks).history
 """)
@@ -131,7 +133,8 @@ def test_training_goes_on_when_a_worker_is_killed(nb):
     nb.run(f"""{MANY}
 def kill(batch, logs):
     if batch == 50 and tfnb.current()["worker:0"].state == "idle": tfnb.current().kill("worker:0")
-history = model.fit(x, y, 16, epochs=2, callbacks=[keras.callbacks.LambdaCallback(on_train_batch_begin=kill)], verbose=0).history
+killer = keras.callbacks.LambdaCallback(on_train_batch_begin=kill)
+history = model.fit(x, y, 16, epochs=2, callbacks=[killer], verbose=0).history
 """)
     assert nb.states()["worker:0"] != "idle" and nb.value("history['rows']") == [2600, 2600]
     nb.run("%tfcluster restart worker:0\n%tfcluster kill worker:1")

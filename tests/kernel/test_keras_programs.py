@@ -9,8 +9,8 @@ import pytest
 
 from benchmarks.processes import free_addresses
 
-from ..support.kernel import TIMEOUT, user_environment
 from ..support.keras_outcomes import ANNOUNCEMENT, IMPORTS, assert_same, stock_outcomes
+from ..support.kernel import TIMEOUT, user_environment
 from ..support.requirements import unavailable
 from ..support.terminal import PIPES
 

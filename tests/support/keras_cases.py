@@ -171,7 +171,8 @@ class Autoencoder(keras.Model):
         with tf.GradientTape() as tape:
             errors = ops.mean((self.parts(x) - x) ** 2, 1)
             loss = self.reduce(errors, self.parts.trainable_weights[0])
-        self.optimizer.apply_gradients(zip(tape.gradient(loss, self.trainable_weights), self.trainable_weights))
+        weights = self.trainable_weights
+        self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
         self.tracker.update_state(ops.mean(errors))
         return {"running": self.tracker.result(), "last": ops.mean(errors)}
 

@@ -63,6 +63,16 @@ def tracing():
         yield
 
 
+def repairing_keras():
+    import keras
+
+    from tfnb._keras import partitions, repairs, replica_steps
+
+    repairs.install()
+    partitions._install_for_training()
+    return replica_steps.adapted(keras.Model())
+
+
 def functions_in_tensorflow():
     """Every function of TensorFlow's modules and of their classes, by its owner and its name in the catalogue."""
     for module in pkgutil.iter_modules(_tf.__path__, "tfnb._tf."):
@@ -96,7 +106,7 @@ def install_everything(tf):
     install_lasting_patches()
     modules.choose_keras(legacy=False)
     collectives.enable({"worker": {0: "127.0.0.1:0"}}, "worker", 0)  # nothing listens: the runtime never starts
-    with tracing():
+    with tracing(), repairing_keras():
         modules.alias_v1()
         assert installed() == {(patch, target) for patch in PATCHES for target in patch.targets}
 

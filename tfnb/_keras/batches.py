@@ -57,7 +57,7 @@ def _has_rows(item: Any) -> bool:
 
 
 def spec_of(batch: Any, declared: Any = None) -> Any:
-    """The batch's spec, for any number of rows. It has the `declared` shapes of its dataset, where those have a rank."""
+    """The batch's spec, for any number of rows. It has the `declared` shapes, where those have a rank."""
 
     def describe(item: Any, spec: Any = None) -> Any:
         if item is None:

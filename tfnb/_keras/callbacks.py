@@ -127,7 +127,7 @@ class Curves(keras.callbacks.Callback):
 
 @contextlib.contextmanager
 def saving_whole_files() -> Iterator[None]:
-    """Has the block's checkpoints replace the last one only once they are complete. A task may die while one is read."""
+    """Has each checkpoint replace the last only once it is whole: a task may die during a save."""
     with KERAS_SAVING.scoped(keras.Model, "save", _save), KERAS_SAVING.scoped(keras.Model, "save_weights", _save):
         yield
 

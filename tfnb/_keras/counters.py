@@ -1,4 +1,4 @@
-"""Makes additions to a Keras variable on a ps atomic. Keras reads, adds and assigns, and so loses other workers' sums."""
+"""Makes additions to a Keras variable on a ps atomic. Keras's own lose what other workers add meanwhile."""
 
 import contextlib
 from collections.abc import Iterator, Sequence

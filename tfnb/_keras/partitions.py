@@ -1,4 +1,4 @@
-"""Trains Keras variables that a ``variable_partitioner`` has split. To Keras and to the user, each stays one variable."""
+"""Trains Keras variables that a ``variable_partitioner`` has split. To Keras, each stays one variable."""
 
 import contextvars
 from typing import Any

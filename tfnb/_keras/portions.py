@@ -84,7 +84,7 @@ def of_shard(source: Iterator[Batch], workers: Workers, is_split: bool) -> Itera
 
 
 def _pieces(source: Iterator[Rows], workers: Workers) -> Iterator[Rows]:
-    """Cuts batches as TensorFlow does. Workers start at different sizes, which at each step add up to the batch size."""
+    """Cuts batches as TensorFlow does. At each step, the workers' pieces add up to the batch size."""
     size = 0
     for batch, _, count in source:
         size = max(size, count)

@@ -4,6 +4,7 @@ The coordinator reads the data, and sends each batch to a worker that is free. A
 of its own, and returns what it added. So every row counts once, also if its step has to run again.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -40,7 +41,7 @@ class _OnWorkers:
             )
         if self.strategy.num_replicas_in_sync > 1:
             raise Error(
-                f"Under ParameterServerStrategy, Keras 3 can't use {self.strategy.num_replicas_in_sync} GPUs on a worker.",
+                "Under ParameterServerStrategy, Keras 3 can't use more than one GPU on a worker.",
                 "Start a worker for each GPU.",
             )
 
@@ -151,8 +152,9 @@ class Steps:
         feed = feeds.Feed(None, lambda: feeds.read(iterator)) if is_single else iterator.feed
         taken = list(itertools.islice(feed if is_single else iterator, self._count))
         for _, group in itertools.groupby(taken, lambda batch: batch.spec):
-            epoch = feed.pending = feed.pending or _Epoch(self._on_workers)
-            logs = epoch.add(list(group))
+            if not isinstance(feed.pending, _Epoch):
+                feed.pending = _Epoch(self._on_workers)
+            logs = feed.pending.add(list(group))
         if is_single or not taken:
             feed.end_epoch()
         if not taken:
@@ -177,7 +179,7 @@ class Predictor:
                 while wanted not in early:
                     for number, batch in itertools.islice(numbered, calls.capacity - calls.pending):
                         call = self._on_workers.prepare([batch], no_totals)
-                        calls.start(lambda number=number, call=call: (number, call()))
+                        calls.start(functools.partial(_numbered, number, call))
                     if not calls.pending:
                         return
                     number, read = calls.take()
@@ -185,3 +187,7 @@ class Predictor:
                 yield early.pop(wanted)
         finally:
             calls.cancel()
+
+
+def _numbered(number: int, call: Callable[[], Any]) -> tuple[int, Any]:
+    return number, call()

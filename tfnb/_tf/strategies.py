@@ -53,13 +53,13 @@ def local_replica_index() -> int:
 
 
 def run_on_replicas(strategy: Any, function: Callable[[], Any]) -> list[Any]:
-    """``strategy.run``'s results on this process's replicas. A single one may also update variables in a ``tf.cond``."""
+    """``strategy.run``'s results on this process's replicas. A single one may update variables in a ``tf.cond``."""
     extended = strategy.extended
     if len(extended.worker_devices) > 1:
         return list(strategy.experimental_local_results(strategy.run(function)))
-    with strategy.scope(), _OnlyReplica(strategy, extended._get_replica_id_in_sync_group(0)):
-        with tf.device(extended.worker_devices[0]):
-            return [function()]
+    place = extended._get_replica_id_in_sync_group(0)
+    with strategy.scope(), _OnlyReplica(strategy, place), tf.device(extended.worker_devices[0]):
+        return [function()]
 
 
 class _OnlyReplica(distribute_lib.ReplicaContext):
