@@ -1,4 +1,4 @@
-"""examples/census.py, on made-up people."""
+"""The examples for the census data, on made-up people."""
 
 import random
 import re
@@ -49,6 +49,17 @@ def test_it_learns_and_writes_summaries(no_cluster, tmp_path):
     no_cluster.run(f"*_, last = tf.compat.v1.train.summary_iterator({str(events)!r})")
     step, scalars = no_cluster.value("[last.step, {value.tag: value.simple_value for value in last.summary.value}]")
     assert step == 256 and scalars["accuracy"] == pytest.approx(accuracy, abs=1e-4)
+
+
+@pytest.mark.parametrize("shape", ["2", "chief=1 worker=2 ps=2"])
+def test_the_keras_example_learns_and_saves_a_model_that_takes_text(no_cluster, tmp_path, shape):
+    (tmp_path / "adult.data").write_text("".join(census(5000)))
+    script = SCRIPT.with_stem("census_keras")
+    text = no_cluster.run(f"%tfrun {shape} '{script}' '{tmp_path}/adult.data' --epochs 5 --save census.keras").text
+    (accuracy,) = re.findall(r"Accuracy on the last 1,000 rows: (.*)", text)
+    assert float(accuracy) > 0.9 and text.count("Epoch 1/5") == 1 and "WARNING" not in text and "ERROR" not in text
+    no_cluster.run("import keras\nmodel = keras.saving.load_model('census.keras')")
+    assert no_cluster.value("model.input['occupation'].dtype") == "string"
 
 
 def test_it_reads_the_file_as_people_save_it(shared_kernel, read):

@@ -132,6 +132,42 @@ tf.function(lambda: strategy.run(step))();
     assert warning not in workers.run(MODEL, loop).text
 
 
+def test_each_worker_reads_its_own_files(workers):
+    workers.run(
+        MODEL,
+        "names = [f'{number}.txt' for number in range(3)]",
+        "for name in task.shard(names): open(name, 'w').write('1\\n' * 7)",
+    )
+    workers.run(
+        "options = tf.data.Options()",
+        "options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.FILE",
+        "rows = tf.data.TextLineDataset(names).map(lambda line: (tf.ones(6), tf.strings.to_number(line)))",
+    )
+    assert workers.value("model.fit(rows.batch(4).with_options(options), verbose=0).history['rows']") == [21]
+
+
+@pytest.mark.parametrize(
+    ("making", "words"),
+    [
+        ("keras_cases.autoencoder(lambda errors, w: tf.reduce_sum(errors) + tf.nn.l2_loss(w))[0]", "adds a sum"),
+        ("classifier(metrics=[Largest()])", "Keep sums in it"),
+        ("Dividing([keras.layers.Dense(1)]); model.compile()", "don't divide"),
+    ],
+    ids=range(3),
+)
+def test_what_would_differ_from_one_process_gets_a_warning(workers, making, words):
+    classes = """
+class Largest(keras.metrics.Sum):
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.total.assign(keras.ops.maximum(self.total, keras.ops.max(y_pred)))
+class Dividing(keras.Sequential):
+    def compute_loss(self, x=None, y=None, y_pred=None, *_, **__):
+        return keras.ops.mean(y_pred**2) / strategy.num_replicas_in_sync
+"""
+    data = "X" if "autoencoder" in making else "X, LABELS"
+    assert words in workers.run(classes, f"with strategy.scope(): model = {making}", f"model.fit({data});").text
+
+
 def test_only_the_chief_writes_files_and_shows_progress(workers):
     cell = workers.run(
         MODEL,

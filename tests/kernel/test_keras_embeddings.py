@@ -29,10 +29,11 @@ def nb(shared_kernel):
     return shared_kernel
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 @pytest.mark.parametrize("partitioner", ["None", "partitioners.MinSizePartitioner(max_shards=2)"])
-def test_a_step_moves_only_the_rows_that_it_uses(nb, partitioner):
+def test_a_step_moves_only_the_rows_that_it_uses(nb, partitioner, optimizer):
     nb.run(f"""
-        model = make({partitioner}, "sgd", 200_000)
+        model = make({partitioner}, "{optimizer}", 200_000)
         ids = np.random.default_rng(0).integers(0, 100_000, (640, 5)) * 2
         before = model.get_weights()[0]
         model.fit(ids[:64], np.ones(64), 64, verbose=0)

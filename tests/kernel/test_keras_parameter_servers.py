@@ -71,6 +71,28 @@ def test_metrics_of_a_custom_loop_lose_no_update(nb):
     assert nb.value("[int(v) for v in (mean.total, mean.count, auc.true_positives[0], rows.result())]") == [1200] * 4
 
 
+def test_a_per_worker_dataset_is_refused_and_one_from_a_function_is_read_once(nb):
+    nb.run(MANY + "coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)")
+    assert "plain dataset" in nb.fail("model.fit(coordinator.create_per_worker_dataset(batched(X, LABELS)))").traceback
+    for data in ("batched(X, LABELS)", "strategy.distribute_datasets_from_function(lambda _: batched(X, LABELS))"):
+        assert nb.value(f"model.fit({data}, verbose=0).history['rows']") == [65]
+
+
+def test_a_checkpoint_that_fails_leaves_the_last_one(nb):
+    nb.run("""
+        class Failing(keras.layers.Dense):
+            def save_own_variables(self, store):
+                if fails: raise OSError("the disk is full")
+                super().save_own_variables(store)
+        with strategy.scope(): model = classifier(Failing(2))
+        saver = keras.callbacks.ModelCheckpoint("last.weights.h5", save_weights_only=True)
+    """)
+    nb.run("fails = False; model.fit(X, LABELS, callbacks=[saver], verbose=0)")
+    saved = {path: path.read_bytes() for path in nb.cwd.iterdir()}
+    nb.fail("fails = True; model.fit(X, LABELS, callbacks=[saver], verbose=0)", "OSError")
+    assert len(saved) == 1 and saved == {path: path.read_bytes() for path in nb.cwd.iterdir()}
+
+
 def test_an_error_in_a_step_is_raised_and_the_next_fit_works(nb):
     nb.run("""
         with strategy.scope():

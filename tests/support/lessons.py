@@ -30,7 +30,7 @@ def exercises(notebook):
 
 
 def originals():
-    return {file.name: file.read_bytes() for file in [*ROOT.glob("notebooks/*.ipynb"), ROOT / "examples/census.py"]}
+    return {file.name: file.read_bytes() for file in [*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("examples/*.py")]}
 
 
 def contents(folder):

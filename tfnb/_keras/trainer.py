@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 from keras.src.backend.tensorflow.trainer import EpochIterator, TFEpochIterator
 
+from .._errors import Error
 from .._patches.catalogue import KERAS_TRAINER
 from .._tf import strategies
 from . import all_reduce, batches, callbacks, feeds, reports, scheduled, scopes, worker_data
@@ -97,6 +98,11 @@ def _make_epochs(original: Any, epochs: Any, distribute_strategy: Any = None, *a
     if not (call and is_repaired(distribute_strategy)):
         original(epochs, distribute_strategy, *args, **kwargs)
         return
+    if strategies.is_per_worker_dataset(kwargs["x"]):
+        raise Error(
+            f"{call.method} can't read a dataset from create_per_worker_dataset, which exists only on the workers.",
+            "Give it the plain dataset. The coordinator sends each batch to a worker.",
+        )
     own = strategies.result_of_dataset_function(kwargs["x"])
     kwargs["x"] = strategies.dataset_behind(kwargs["x"]) if own is None else own
     EpochIterator.__init__(epochs, *args, **kwargs)

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.distribute import distribute_lib, distribute_utils, input_lib, values
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceStrategy
+from tensorflow.python.distribute.coordinator.values import PerWorkerDatasetFromDatasetFunction
 
 from .._patches.catalogue import NEW_STRATEGIES
 
@@ -82,6 +83,10 @@ def unpartitioned(strategy: Any) -> Iterator[None]:
         yield
     finally:
         extended._variable_partitioner = partitioner
+
+
+def is_per_worker_dataset(data: Any) -> bool:
+    return isinstance(data, PerWorkerDatasetFromDatasetFunction)
 
 
 def dataset_behind(data: Any) -> Any:
