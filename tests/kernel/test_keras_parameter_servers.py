@@ -33,7 +33,7 @@ def test_every_row_counts_once_in_fit_validation_and_evaluate(nb):
     assert nb.value("[history['rows'], history['val_rows']]") == [[2600] * 2, [999] * 2]
     assert nb.value("int(model.optimizer.iterations)") == 2 * 163 and nb.value("history['accuracy'][-1]") > 0.9
     nb.run("home = tfnb.local_copy(model)")
-    for call in ("{}.evaluate(x, y, 7, verbose=0)", "{}.predict(x, 7, verbose=0)[:, 0].tolist()"):
+    for call in ("{}.evaluate(x, y, 77, verbose=0)", "{}.predict(x, 77, verbose=0)[:, 0].tolist()"):
         assert nb.value(call.format("model")) == pytest.approx(nb.value(call.format("home")), rel=1e-4)
 
 
