@@ -36,9 +36,10 @@ def table_rows(rounds: int) -> list[Row]:
     with contextlib.ExitStack() as stack:
         ours, unrepaired = tfnb_client(stack, "2 1"), tfnb_client(stack, "2 1", TFNB_PATCH_KERAS="0")
         contenders = {
-            "`fit`": partial(ours.call, "fit_workloads.table_step", True, 200),
-            "a custom loop": partial(ours.call, "fit_workloads.table_step", False, 200),
-            UNREPAIRED: partial(unrepaired.call, "fit_workloads.table_step", False, 20),
+            "`fit`": partial(ours.call, "fit_workloads.table_step", 1, 200),
+            "`fit` with `steps_per_execution=10`": partial(ours.call, "fit_workloads.table_step", 10, 200),
+            "a custom loop": partial(ours.call, "fit_workloads.table_step", None, 200),
+            UNREPAIRED: partial(unrepaired.call, "fit_workloads.table_step", None, 20),
         }
         in_turns(1, contenders)
         samples = in_turns(rounds, contenders)
@@ -55,7 +56,7 @@ def table_rows(rounds: int) -> list[Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     rounds = parser.parse_args().rounds
     print_table(COMPARISON, fit_rows(rounds) + table_rows(rounds))
 

@@ -63,15 +63,15 @@ def fit_milliseconds(package: str, has_servers: bool) -> list[float]:
 
 
 @functools.cache
-def _table(with_fit: bool) -> Train:
+def _table(steps_per_execution: int | None) -> Train:
     keras, strategy = tf.keras, _strategy(True)
     with strategy.scope():
         model = keras.Sequential(
             [keras.Input([], dtype="int32"), keras.layers.Embedding(*TABLE), keras.layers.Dense(1)]
         )
-        model.compile("sgd", "mse")
+        model.compile("sgd", "mse", steps_per_execution=steps_per_execution or 1)
         model.optimizer.build(model.trainable_variables)
-    if with_fit:
+    if steps_per_execution:
         return _fit_of(model, random.integers(0, TABLE[0], 100 * BATCH, "int32"), np.ones(100 * BATCH, "float32"))
 
     def learn() -> None:
@@ -92,7 +92,7 @@ def _table(with_fit: bool) -> Train:
     return loop
 
 
-def table_step(with_fit: bool, steps: int) -> list[tuple[float, float]]:
-    """The steps a second, and the percentage of the table that one moves."""
-    seconds, sent = _cost_of_a_step(_table(with_fit), steps)
+def table_step(steps_per_execution: int | None, steps: int) -> list[tuple[float, float]]:
+    """The steps a second, and the percentage of the table that one moves. None stands for a custom loop."""
+    seconds, sent = _cost_of_a_step(_table(steps_per_execution), steps)
     return [(1 / seconds, 100 * sent / (4 * TABLE[0] * TABLE[1]))]
