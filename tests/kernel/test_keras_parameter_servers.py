@@ -132,6 +132,7 @@ history = model.fit(x, y, 64, epochs=9, validation_split=0.25, callbacks=callbac
     assert nb.value(WEIGHTS.replace("model", "keras.saving.load_model('last.keras', compile=False)")) == nb.value(
         WEIGHTS
     )
+    assert len([output for output in cell.outputs if output.get("name") == "stdout"]) == 1, "the progress is cut"
     assert cell.pictures and cell.data("image/png") and "Curves of accuracy, loss, rows, val_accuracy" in cell.text
 
 

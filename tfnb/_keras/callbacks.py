@@ -103,6 +103,7 @@ class Curves(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._steps_before = int(self.model.optimizer.iterations.numpy()) if self.model.optimizer else 0
+        reports.plot(self._steps_before, {})  # else the view would open later, and cut the progress bar in two
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._steps, self._due = 0, 0.0

@@ -61,7 +61,7 @@ COORDINATOR_DESTRUCTOR = _in_kernel(
 )
 COORDINATOR_LOG = _in_kernel(
     ("tensorflow.get_logger().filters",),
-    why="The first come in whichever cell collects garbage, and the others once for each queued function",
+    why="They come in whichever cell collects garbage, once for each queued function, and once for each weight",
 )
 VARIABLE_CREATION = _in_kernel(("BaseResourceVariable.__init__",), why="To name lost variables, and to list live ones")
 DELETIONS = _in_kernel(

@@ -16,6 +16,7 @@ from .errors import append_to_message
 _FAILURES = (tf.errors.OpError, coordination.ClosureInputError, coordination.ClosureAbortedError, TypeError)
 _DRAIN_TIMEOUT = 5
 _EXPLAINED = "_tfnb_explained"
+_ONLY_REPLICA = "then broadcast to ('/replica:0/device:CPU:0',)"
 _SHUTDOWN_MESSAGES = (
     "ClusterCoordinator destructor",
     "Stopping cluster, starting with",
@@ -118,5 +119,7 @@ def _delete_on_a_new_thread(original: Any, self: Any) -> None:
 def _should_log(record: logging.LogRecord) -> bool:
     if record.levelno == logging.INFO and str(record.msg).startswith(_SHUTDOWN_MESSAGES):
         return False  # an old coordinator's, in whichever cell collects garbage
+    if record.levelno == logging.INFO and _ONLY_REPLICA in str(record.msg):
+        return False  # one line for each weight, in the midst of fit's progress bar
     # TensorFlow logs a failed ps once for each function in the queue, and then raises the same words.
     return not any(isinstance(part, tf.errors.OpError) and _EXPLAINED in vars(part) for part in record.args or ())
