@@ -30,7 +30,8 @@ def outcome(name, strategy=None):
     given = {"epochs": 2, "shuffle": False, "verbose": 0, **arguments()}
     found = {f"fit {key}": values for key, values in model.fit(**given).history.items()}
     found |= {f"weight {place}": weight for place, weight in enumerate(model.get_weights())}
-    found["iterations"] = model.optimizer.iterations.numpy()
+    if name != "generator":  # there, stock Keras 3.10 also counts the step that finds no batch
+        found["iterations"] = model.optimizer.iterations.numpy()
     if type(model).call is not keras.Model.call:
         given = {key: value for key, value in arguments().items() if key in ("x", "y", "batch_size", "sample_weight")}
         given["steps"] = arguments().get("steps_per_epoch")
