@@ -208,6 +208,16 @@ def test_workers_stop_together_and_follow_schedules(workers):
     assert workers.value("int(model.optimizer.iterations)") == 2
 
 
+@pytest.mark.parametrize("hook", ["on_train_begin", "on_epoch_begin", "on_train_batch_begin", "on_epoch_end"])
+def test_one_worker_can_stop_them_all_from_any_hook(workers, hook):
+    workers.run(
+        MODEL,
+        "def stop(*_, **__): model.stop_training = task.index == 1",
+        f"model.fit(X, LABELS, 16, epochs=9, callbacks=[keras.callbacks.LambdaCallback({hook}=stop)], verbose=0);",
+    )
+    assert workers.value("int(model.optimizer.iterations)") == (5 if hook == "on_epoch_end" else 1)
+
+
 def test_one_worker_alone_can_save_and_the_model_comes_home(workers):
     workers.run(
         "keras.utils.set_random_seed(1)",

@@ -79,6 +79,9 @@ class _Agree(keras.callbacks.Callback):
             for variable in variables.with_optimizers(model):
                 variable.assign(from_chief(variable.numpy()))
 
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._agree()  # a worker that was told to stop by now would leave the epoch after one step
+
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._agree()
 
