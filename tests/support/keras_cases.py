@@ -30,7 +30,8 @@ def outcome(name, strategy=None):
     given = {"epochs": 2, "shuffle": False, "verbose": 0, **arguments()}
     found = {f"fit {key}": values for key, values in model.fit(**given).history.items()}
     found |= {f"weight {place}": weight for place, weight in enumerate(model.get_weights())}
-    if name != "generator":  # there, stock Keras 3.10 also counts the step that finds no batch
+    # With a generator, stock Keras 3.10 also counts the step that finds no batch.
+    if not (name == "generator" and keras.__version__.startswith("3.10.")):
         found["iterations"] = model.optimizer.iterations.numpy()
     if type(model).call is not keras.Model.call:
         given = {key: value for key, value in arguments().items() if key in ("x", "y", "batch_size", "sample_weight")}
