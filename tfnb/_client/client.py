@@ -221,6 +221,10 @@ class TFClient:
             self._canceller = CallCanceller(lambda: list(self._attached.values()), self._sessions)
             coordinator.supervise(lambda: CoordinatorWatch(self.latest, lambda: self._attached, lambda: self.cluster))
 
+    def unslowed(self) -> contextlib.AbstractContextManager[None]:
+        """Keeps a slowed or cut link from delaying tfnb's own calls in the block."""
+        return self.network.notebook_exempt() if self.network else contextlib.nullcontext()
+
     def is_silent(self, instance: TaskInstance) -> bool:
         """Whether a call to the live task would wait for a pause, a cut or a long delay."""
         return not instance.exit_reason and (instance.paused or self._is_held(instance))

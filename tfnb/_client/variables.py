@@ -28,8 +28,6 @@ class VariableRecord:
     task: str
     nbytes: int | None
     home: TaskInstance | None  # None in this process
-    layer: weakref.ref[Any] | None
-    slot_of: weakref.ref[Any] | None  # the handle of an optimizer slot's weight
 
     @property
     def name(self) -> str:
@@ -52,17 +50,17 @@ class VariableRegistry:
         self._records: dict[int, VariableRecord] = {}
         self._abandoned: deque[Any] = deque(maxlen=_MOST_ABANDONED)
         resources.on_variable_created(self._record)
+        keras.note_makers()
 
     def _record(self, variable: Any) -> None:
         key = id(resources.handle_of(variable))
         if key in self._records:
             return
         reference = weakref.ref(variable, lambda _: self._records.pop(key, None))
-        layer, slot_of = (None if thing is None else weakref.ref(thing) for thing in keras.maker_of_variable())
         task = task_of(variable.device)
         home = self._latest.get(task)
         nbytes = tensors.size_of(variable.shape, variable.dtype)
-        self._records[key] = VariableRecord(reference, task, nbytes, home, layer, slot_of)
+        self._records[key] = VariableRecord(reference, task, nbytes, home)
 
     def records(self) -> list[VariableRecord]:
         """All of them, oldest first; those of local and lost variables too."""

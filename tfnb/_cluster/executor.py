@@ -15,7 +15,7 @@ from .._spec.names import abbreviate
 from .._spec.options import require_seconds
 from .._util import events, interrupts, log
 from .._util.namespace import running_shell, user_namespace
-from . import failure_text
+from . import failure_text, observers
 from .ipp import EngineClient
 from .request import Outcome, TaskRequest
 from .reruns import Origin
@@ -52,8 +52,10 @@ class Executor:
     ) -> AsyncResult:
         if timeout is not None:
             require_seconds("timeout", timeout)
+        observing = observers.current() if request.runs_code else None
         request = dataclasses.replace(
             request,
+            observer=observing.observer if observing else None,
             label=f"{request.label or 'Task code'} #{next(_serials)}",
             search_path=self._group.backend.search_path(),
             modules=modules.NotebookModules(modules.copies(), modules.Autoreload.of(running_shell())),
@@ -66,6 +68,8 @@ class Executor:
             self._drop_earlier_runs(result._origin, slots)
             # Results that came back for Python code are that code's to hold on to.
             self._outstanding = [*(old for old in self.outstanding() if old._capture or not old.done), result]
+            if observing:
+                observing.submitted(result, request)
             result._begin(self.router.collectives.with_round(request, slots), serialized)
         return result
 

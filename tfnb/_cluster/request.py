@@ -104,6 +104,7 @@ class TaskRequest:
         self.loss: str | None = None  # why no reply will come
         self.value_text: str | None = None
         self.result: Serialized = ()
+        self.observation: Any = None
         self.displays: list[Display] = []
         self.kept: list[str] | None = None  # the dependencies in conflict; None until the task has said
         self.has_checked_modules = False
@@ -185,7 +186,7 @@ class TaskRequest:
                 result = [protocol.Reply(Failure(type(result).__name__, str(result)))]
             reply, *self.result = result
             self.failure, self.value_text = reply.failure, reply.value_text
-            self.differing_modules = reply.differing_modules
+            self.differing_modules, self.observation = reply.differing_modules, reply.observation
             aborted = self._listener.is_collective_abort(self)
             if not self.failure:
                 self._end(Outcome.DONE)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .._client.client import client
 from .._errors import Error
 from .._launch.tasks import TaskInstance, TaskSlot
 from . import copies, stale_modules
@@ -32,6 +33,7 @@ class Router:
             "clock": variables.clock,
             "variables": variables.check,
             "chief": variables.awaited,
+            "traffic": lambda _: client.network and [[*pair, n] for pair, n in client.network.traffic().items()],
         }
 
     def asked(self, question: Question) -> None:

@@ -19,7 +19,7 @@ from .._patches.catalogue import SIGNAL_HOOKS
 from .._spec.names import split_name
 from .._spec.options import INTER_OP_THREADS
 from .._switch.servers import current_access
-from .._tf import errors, servers
+from .._tf import errors, keras, servers
 from .._util import interrupts, processes, threads
 from .._util.settings import host_timeout
 from . import collectives, control, debugger, modules, sharding, shell, streams, tf1, this_task
@@ -51,6 +51,7 @@ def run(settings: dict[str, Any]) -> None:
     sharding.install(config.name, trainers)
     keras_reports.send_to(control.notify, this_task.log_for_fit)
     keras_repair.install()
+    keras.note_makers()
     tf1.install()
     errors.on_op_error(lambda *_: None)  # for the sake of plain interrupts
     _run_engine(config)

@@ -3,6 +3,8 @@
 import bdb
 import re
 import traceback
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -18,6 +20,9 @@ _QUOTED_ENGINE_FRAMES = re.compile(
     rf'^ +File "<string>", line 1, in <module>\n(?s:.*?){re.escape(cells.__file__)}".*\n', re.MULTILINE
 )
 _LONGEST_MESSAGE = 20_000
+
+# It runs around a request's code on the task, and calls its argument with what it has found.
+Observer = Callable[[Callable[[Any], None]], AbstractContextManager[None]]
 
 # On ipyparallel's control socket, from the notebook.
 COMMAND = "tfnb_command"
@@ -57,6 +62,7 @@ class Request:
     tf1: bool = False
     in_background: bool = False
     collective_round: int | None = None  # set when the workers must first start their collectives afresh
+    observer: Observer | None = None
 
     @property
     def runs_code(self) -> bool:
@@ -117,6 +123,7 @@ class Reply:
     failure: Failure | None = None
     value_text: str | None = None
     differing_modules: dict[str, Copy] = field(default_factory=dict)
+    observation: Any = None  # of the request's observer
 
 
 def _is_abort(error: BaseException) -> bool:

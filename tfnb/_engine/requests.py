@@ -24,6 +24,7 @@ _MOST_NAMES = 500
 
 _followed_path: tuple[str, ...] = ()
 _last_error: BaseException | None = None
+_observations: list[Any] = []  # of the running request
 
 
 def serve(request: Request, *serialized: Any) -> list[Any]:
@@ -32,6 +33,7 @@ def serve(request: Request, *serialized: Any) -> list[Any]:
         return [Reply()]
     signal.signal(signal.SIGINT, interrupt_request)  # the last cell may have set another
     process = os.getpid()
+    _observations.clear()
     try:
         streams.hand_over()
         with own_directory():
@@ -47,7 +49,8 @@ def serve(request: Request, *serialized: Any) -> list[Any]:
         streams.take_back()
         this_task.flush_points()
         control.end_request()
-    return [dataclasses.replace(reply, differing_modules=modules.differences(request.modules)), *result]
+    differing, observation = modules.differences(request.modules), _observations.pop() if _observations else None
+    return [dataclasses.replace(reply, differing_modules=differing, observation=observation), *result]
 
 
 def interrupt_request(_: int, frame: FrameType | None) -> None:
@@ -73,7 +76,7 @@ def _interruptible(request: Request, serialized: serialize.Serialized) -> Answer
         modules.follow(request.modules, shell)
         differing = modules.differences(request.modules)
         control.tell(MODULES, {name: dataclasses.asdict(copy) for name, copy in differing.items()})
-        with mode:
+        with mode, request.observer(_observations.append) if request.observer else nullcontext():
             return _perform(shell, request, serialized, execution)
 
 

@@ -16,10 +16,11 @@ from .workers import Workers
 
 
 class _OnReplicas:
-    """Calls ``function(data, replica)`` on each of this worker's replicas. Returns their results."""
+    """Calls ``call(step, data, replica)`` on each of this worker's replicas. Returns their results."""
 
-    def __init__(self, model: Any, function: Callable[[Any, Replica], Any]) -> None:
-        self._model, self._function = model, function
+    def __init__(self, model: Any, call: Callable[..., Any], step: Callable[[Any], Any]) -> None:
+        self._model, self._function = model, functools.partial(call, step)
+        self._name = getattr(step, "__name__", "step")  # for placement reports and profiles
         self._first = Workers.of(model.distribute_strategy).first_replica
         self._strategy = model.distribute_strategy
         self._traced = batches.TracedBySpec(self._trace)
@@ -35,6 +36,7 @@ class _OnReplicas:
         def step(numbers: Any, *parts: Any) -> list[Any]:
             return self._run(batches.from_components(specs, list(parts)), numbers)
 
+        step.__name__ = self._name
         signature = [tf.TensorSpec([len(specs), 3], tf.int32), *batches.components(specs)]
         return tf.function(step, autograph=False).get_concrete_function(*signature)
 
@@ -55,7 +57,7 @@ class Steps:
     def __init__(self, model: Any, step: Callable[[Any], Any]) -> None:
         self._model = model
         self._workers = Workers.of(model.distribute_strategy)
-        self._on_replicas = _OnReplicas(model, functools.partial(replica_steps.logs_of, step))
+        self._on_replicas = _OnReplicas(model, replica_steps.logs_of, step)
         self._statistics = _Statistics(model) if step == model.train_step else None
         if any("num_replicas_in_sync" in _names_in(function) for function in (step, model.compute_loss)):
             reports.warn(
@@ -109,7 +111,7 @@ class Predictor:
 
     def __init__(self, model: Any) -> None:
         self._workers = Workers.of(model.distribute_strategy)
-        self._on_replicas = _OnReplicas(model, functools.partial(replica_steps.call, model.predict_step))
+        self._on_replicas = _OnReplicas(model, replica_steps.call, model.predict_step)
 
     def of_arrays(self, source: Iterable[Any]) -> Iterator[Any]:
         return self.of_feed(portions.of_whole(feeds.read(source), self._workers, length_is_known=True))

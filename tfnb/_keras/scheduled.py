@@ -90,6 +90,7 @@ class _OnWorkers:
                 result = (steps if self._loops else step)(serialized[1:])
             return tf.concat([batches.serialize([pack(own) - pack(before)]), result], 0)
 
+        run.__name__ = getattr(self._step, "__name__", "step")  # for placement reports and profiles
         with scheduling.tracing_for_workers(self.strategy):
             function = tf.function(run, autograph=False).get_concrete_function(tf.TensorSpec([None], tf.string))
         return _Traced(function, outputs[-1], [spec.dtype for spec in batches.components(outputs[-1])])

@@ -17,7 +17,8 @@ from .base import Invocation, magic
 def tfplacement(call: Invocation) -> Any:
     """Run this cell once, and show what ran where, what crossed the network, and what to change.
 
-    The report has ops, transfers and findings.
+    It also covers `fit`, what a coordinator schedules, and a %%tftask cell under this line. The report has ops,
+    transfers and findings.
 
         %%tfplacement -o report
         with tf.device("/job:worker/task:1"):

@@ -48,6 +48,10 @@ UPDATE_SERVER_DEF = _in_kernel_and_tasks(
     why="Its stale definition wipes the variables of a healthy ps, and would break a task's own server",
     unsafe_to_undo="The next recovery would lose variables",
 )
+VARIABLE_CREATION = _in_kernel_and_tasks(
+    ("BaseResourceVariable.__init__",),
+    why="To name lost variables, to list live ones, and to count an optimizer's traffic for the right weight",
+)
 OP_ERRORS = _in_kernel_and_tasks(
     (
         "execute.quick_execute",
@@ -81,7 +85,10 @@ COORDINATOR_LOG = _in_kernel(
     ("tensorflow.get_logger().filters",),
     why="They come in whichever cell collects garbage, once for each queued function, and once for each weight",
 )
-VARIABLE_CREATION = _in_kernel(("BaseResourceVariable.__init__",), why="To name lost variables, and to list live ones")
+UPDATES_BESIDE_WEIGHTS = _in_kernel(
+    ("_DefaultDistributionExtended.colocate_vars_with", "_DefaultDistributionExtended._update"),
+    why="With no strategy, the update runs where it is called, and every slot crosses the network several times a step",
+)
 DELETIONS = _in_kernel(
     ("EagerResourceDeleter.__del__", "AtomicFunction.__del__"),
     why="It would block or fail in an unrelated line",
@@ -176,7 +183,10 @@ TRANSFERS = _while_tracing(
 )
 FUNCTION_CALLS = _while_tracing(("AtomicFunction.call_flat",), why="To report the ops inside it")
 SESSION_RUNS = _while_tracing(("BaseSession._do_run",), why="A session reveals its placement only to a run that asks")
-SCHEDULED_FUNCTIONS = _while_tracing(("Cluster.schedule",), why="To say that its functions are not shown")
+SCHEDULED_FUNCTIONS = _while_tracing(
+    ("Closure.__init__", "Closure.execute_on"),
+    why="A coordinator picks the worker later, on a thread of its own",
+)
 LAYER_CONSTRUCTORS = _while_tracing(
     ("Trackable.__setattr__",),
     why="Its weights land where it is built, which is often elsewhere",

@@ -10,9 +10,14 @@ import tensorflow as tf
 
 from .._tf import devices, tensors
 from .._util.namespace import notebook_name
+from . import collectives
+from .collective_transfers import log_collective
 from .locations import SourceLocator, is_in_keras
+from .owners import GATHERS, PART, READS, ROW_NUMBERS, UPDATE, VALUE, takes_rows
 from .report import Certainty, Op, Reason, SourceLocation
-from .tracelog import READS, SIGNIFICANT_BYTES, Payload, Route, TracedVariable, TraceLog, bytes_of, identity_of
+from .tracelog import SIGNIFICANT_BYTES, Payload, Route, TracedVariable, TraceLog, bytes_of, identity_of, text_bytes
+
+Use = tuple[TracedVariable, str]
 
 _MOST_PARAMETER_BYTES = 64  # up to this, Python numbers and integer arrays are taken for an axis, a shape or the like
 # These run whenever the garbage collector does, so they belong to no line.
@@ -26,6 +31,8 @@ class _TensorRecord:
     alive: weakref.ref[Any]
     producer: Op | None = None
     variable: TracedVariable | None = None
+    part_of: TracedVariable | None = None
+    what: str = ""  # if it is a function's result
     version: int = 0  # the variable's count of writes when it was read
     arrived_by: Route | None = None  # if it is an unchanged copy of what crossed
     came_by: Route | None = None  # how it, or what it was computed from, reached this process
@@ -39,9 +46,14 @@ class EagerTracer:
         self._trace = trace
         self._locator = locator
         self._records: dict[int, _TensorRecord] = {}
+        self._new_handles: set[int] = set()  # of variables that have no value yet
         self._first_serial = tensors.next_serial()
 
-    def ran(self, op_type: str, scope: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def ran(
+        self, op_type: str, scope: str, inputs: Sequence[Any], outputs: Sequence[Any], attributes: Sequence[Any]
+    ) -> None:
+        if any(self._trace.task_of(tensor.device) != self._trace.home for tensor in (*inputs, *outputs)):
+            self._trace.overhead.add_request(len(inputs))
         if op_type in _DESTRUCTOR_OPS:
             return
         trace, stack = self._trace, self._locator.stack()
@@ -52,15 +64,32 @@ class EagerTracer:
         op = trace.op(op_type, scope + op_type, requested, device, location, reason)
         op.count += 1
         variables = list(filter(None, (trace.variable(handle, location) for handle in handles)))
+        if op_type == "VarHandleOp":
+            self._new_handles.add(tensors.serial_of(outputs[0]))
+        if op.count == 1 and is_in_keras(stack):
+            trace.keras_ops.add(op)
         if op_type not in READS:
+            is_initial = bool(handles) and tensors.serial_of(handles[0]) in self._new_handles
+            self._new_handles.difference_update(map(tensors.serial_of, handles))
             for variable in variables:
                 variable.writes += 1
+                variable.written_by(op_type, 0 if is_initial else 1)
             if variables and reason is Reason.WITH_VARIABLE and not is_in_keras(stack):
                 trace.colocated_updates[op] = variables[0]
 
         values = [tensor for tensor in inputs if tensor.dtype != tf.resource]
         # This process runs each op as a small function, which keeps no copy of a remote input.
-        routes = [self.bring(tensor, device, location, mirrored=op.task != trace.home) for tensor in values]
+        use = (variables[0], ROW_NUMBERS if op_type in READS else UPDATE) if variables else None
+        routes = [self.bring(tensor, device, location, op.task != trace.home, use) for tensor in values]
+        read = filter(None, (self._record_of(tensor).variable for tensor in values if outputs))
+        for variable in variables if op_type in GATHERS else read:
+            variable.read_by(op_type, lambda: bytes_of(outputs[0]))
+        given = dict(zip(attributes[::2], attributes[1::2], strict=True))
+        if collectives.kind_of(op_type):
+            index = collectives.size_input(op_type)
+            size = given["group_size"] if index is None else int(inputs[index])
+            nbytes = bytes_of((outputs if "Recv" in op_type else inputs)[0])
+            log_collective(trace, op, size, nbytes, [(1, None)], Certainty.EXACT, 1)
         for output in outputs:
             self._record_of(output).producer = op
         if op_type == "ReadVariableOp" and variables:
@@ -71,11 +100,18 @@ class EagerTracer:
             if routes[0]:
                 routes[0].transfer.ops.add(op)
         else:
+            for route in filter(None, routes):
+                rows = bool(route.variable) and takes_rows(op_type, lambda at: inputs[at].numpy(), given.__getitem__)
+                route.used_by(op, bytes_of(outputs[0]) if outputs else None, rows)
             self._note_computation(op, values, routes, outputs)
+            if op_type in GATHERS and variables:
+                self._record_of(outputs[0]).part_of = variables[0]
+
+    def note_results(self, outputs: Sequence[Any], function: str) -> None:
+        for output in outputs:
+            self._record_of(output).what = f"result of {function}()"
 
     def _note_computation(self, op: Op, values: list[Any], routes: list[Route | None], outputs: Sequence[Any]) -> None:
-        for route in filter(None, routes):
-            route.used_by(op, bytes_of(outputs[0]) if outputs else None)
         if op.task == self._trace.home:
             arrivals = [route for route in routes if route and not route.variable]
             sources = [*arrivals, *filter(None, (self._record_of(tensor).came_by for tensor in values))]
@@ -104,41 +140,54 @@ class EagerTracer:
         source = trace.task_of(tensor.device)
         route = self._record_of(tensor).arrived_by
         if source != trace.home:
-            route = trace.send(source, trace.home, self._here(), self.payload(tensor))
+            payload = self.payload(tensor)
+            if tensor.dtype == tf.string:
+                payload = dataclasses.replace(payload, nbytes=text_bytes(array))
+            route = trace.send(source, trace.home, self._here(), payload)
         if route:
             route.is_used_whole = True
         if (route := route or self._record_of(tensor).came_by) and (identity := identity_of(array)):
             trace.fetched_arrays[identity] = route
 
-    def bring(self, tensor: Any, device: str, location: SourceLocation, mirrored: bool) -> Route | None:
+    def bring(
+        self, tensor: Any, device: str, location: SourceLocation, mirrored: bool, use: Use | str | None = None
+    ) -> Route | None:
         """Logs the tensor's transfer to the device, and returns its route; None if it never crossed.
 
-        With `mirrored`, the device keeps its copy for later ops, so the tensor crosses only once.
+        With `mirrored`, the device keeps its copy for later ops, so the tensor crosses only once. `use` is
+        the variable that it is for, with its role, or else what to call a tensor that has no name.
         """
         trace, record = self._trace, self._record_of(tensor)
         source, destination = trace.task_of(tensor.device), trace.task_of(device)
         if source == destination:
             return record.arrived_by
         if not mirrored:
-            return trace.send(source, destination, location, self.payload(tensor))
+            return trace.send(source, destination, location, self.payload(tensor, use))
         if device not in record.mirrors:
             is_older = tensors.serial_of(tensor) < self._first_serial
             certainty = Certainty.AT_MOST if is_older else Certainty.EXACT
-            record.mirrors[device] = trace.send(source, destination, location, self.payload(tensor), certainty)
+            record.mirrors[device] = trace.send(source, destination, location, self.payload(tensor, use), certainty)
             if is_older:
                 note = "A tensor from before this cell does not cross again if an earlier op took it to the same task."
                 trace.unseen[note] = None
         return record.mirrors[device]
 
-    def payload(self, tensor: Any) -> Payload:
+    def payload(self, tensor: Any, use: Use | str | None = None) -> Payload:
         record, nbytes = self._record_of(tensor), bytes_of(tensor)
         identity: Any = tensors.serial_of(tensor)
+        is_here = self._trace.task_of(tensor.device) == self._trace.home
         if record.variable:
             identity = record.variable, record.version
-        elif (nbytes or 0) >= SIGNIFICANT_BYTES and self._trace.task_of(tensor.device) == self._trace.home:
+        elif tensor.dtype == tf.string and is_here:
+            nbytes = text_bytes(tensors.contents_of(tensor))
+        elif (nbytes or 0) >= SIGNIFICANT_BYTES and is_here:
             identity = identity_of(tensors.contents_of(tensor))
-        what = notebook_name(tensor) or (f"result of {record.producer.type}" if record.producer else "a tensor")
-        return Payload(what, nbytes, record.variable, identity, record.came_by, record.producer)
+        made = f"result of {record.producer.type}" if record.producer else record.what or "a tensor"
+        what = notebook_name(tensor) or (use if isinstance(use, str) else made)
+        owner, role = use if isinstance(use, tuple) else (record.part_of, PART)
+        if record.variable or not owner:
+            owner, role = record.variable, VALUE
+        return Payload(what, nbytes, record.variable, identity, record.came_by, record.producer, owner, role)
 
     def resolve(self, requested: str) -> str:
         """The device that a request leads to, for an op or a call that has no tensor to show it."""
@@ -150,7 +199,7 @@ class EagerTracer:
     def _note_copy(self, tensor: Any, copy: Any, route: Route | None) -> None:
         old, new = self._record_of(tensor), self._record_of(copy)
         new.variable, new.version, new.arrived_by = old.variable, old.version, route
-        new.producer = old.producer or new.producer
+        new.producer, new.part_of = old.producer or new.producer, old.part_of
         if self._trace.task_of(copy.device) == self._trace.home:
             new.came_by = old.came_by or route
 

@@ -1,133 +1,179 @@
 """Traces calls of ``tf.function``s, also of those whose graphs were built before the trace began."""
 
 import dataclasses
+import functools
+import threading
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from .._spec.names import NOTEBOOK
 from .._tf import devices, instantiation
 from .._tf.origins import Origins
-from .._tf.partitions import Node, PlacedGraph, Spec
+from .calls import FunctionCalls
 from .eager_ops import EagerTracer
-from .graphs import Edge, GraphPlacement, compiled_ops
+from .graphs import GraphPlacement, compiled_ops
 from .locations import SourceLocator, StackEntry
+from .measured_sizes import Measured, RecordedCalls
+from .placer import Placer, specs_of
+from .reconciliation import TrafficMeter
 from .report import Certainty, Op
-from .tracelog import SIGNIFICANT_BYTES, Payload, TracedVariable, TraceLog
+from .sampling import Sampler
+from .tracelog import TraceLog
+
+
+@dataclasses.dataclass
+class _Group:
+    """Calls that are alike in their function, line, caller, variables and shapes. It has the first one's inputs."""
+
+    function: Any
+    inputs: Sequence[Any]
+    stack: list[StackEntry]
+    scope: str
+    caller: str
+    is_scheduled: bool
+    count: int = 0
 
 
 class FunctionTracer:
-    """The tracer of ``tf.function`` calls: it asks TensorFlow once how each is placed, and logs every call."""
+    """The tracer of ``tf.function`` calls: it asks TensorFlow once how each is placed, and logs every call.
 
-    def __init__(self, trace: TraceLog, locator: SourceLocator, eager: EagerTracer) -> None:
-        self._trace, self._locator, self._eager = trace, locator, eager
-        self._graphs: dict[Hashable, PlacedGraph | None] = {}
-        self._placements: dict[Hashable, GraphPlacement] = {}
+    Calls that a coordinator makes, and those that the profiler samples, are logged when the block ends.
+    """
+
+    def __init__(self, trace: TraceLog, locator: SourceLocator, eager: EagerTracer, meter: TrafficMeter) -> None:
+        self.sampler = Sampler(trace.home)
+        self.under_way: set[int] = set()  # the coordinator's threads that are in a call
+        self._trace, self._locator, self._eager, self._meter = trace, locator, eager, meter
+        self._placer = Placer()
+        self._placements: dict[Hashable, GraphPlacement | None] = {}
         self._ops: dict[Hashable, list[Op]] = {}
         self._calls: Counter[Hashable] = Counter()
+        self._groups: dict[Hashable, _Group] = {}
+        self._has_open_collectives: dict[str, bool] = {}
+
+    def calling(self, function: Any) -> None:
+        if self._locator.is_on_another_thread:
+            self.under_way.add(threading.get_ident())
+        if self._is_sampled(function):
+            self.sampler.begin_call(function.name.decode())
+
+    def call_ended(self, function: Any) -> None:
+        self.under_way.discard(threading.get_ident())
+        if self._is_sampled(function):
+            self.sampler.end_call(function.name.decode())
 
     def called(self, function: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        trace, eager, stack, scope = self._trace, self._eager, self._locator.stack(), devices.requested()
-        location, caller = self._locator.locate(stack), eager.resolve(scope)
-        variables = [trace.variable(tensor, location) if tensor.dtype == tf.resource else None for tensor in inputs]
-        signature = (function.name, scope, tuple(tensor.device for tensor in inputs))
-        key = (signature, location)
-        self._calls[key] += 1
-        if instantiation.is_compiled(function):
-            device = outputs[0].device if outputs else caller
-            if key not in self._ops:
-                self._ops[key] = self._compiled_ops(function, device, scope, stack)
-            for tensor, variable in zip(inputs, variables, strict=True):
-                if variable:
-                    variable.writes += 1
-                elif tensor.dtype != tf.resource and (route := eager.bring(tensor, device, location, mirrored=True)):
-                    route.is_used_whole = True
-            return
+        trace, scope, name = self._trace, devices.requested(), function.graph.name
+        self.call_ended(function)
+        is_scheduled = self._locator.is_on_another_thread
+        group = _Group(function, inputs, self._locator.stack(), scope, self._eager.resolve(scope), is_scheduled, 1)
+        trace.steps.calls[name] += 1
+        trace.overhead.add_request(len(inputs))
+        self._eager.note_results(outputs, name)
+        if is_scheduled:
+            trace.steps.set_function(name)  # the fetch of its results is a part of the step
+        with trace.steps.counting_for(name):
+            if instantiation.is_compiled(function):
+                self._log_compiled(group, outputs[0].device if outputs else group.caller)
+                return
+            self._send_arguments(group)
+            if self._is_sampled(function):
+                arguments = (id(t) if t.dtype == tf.resource else (t.device, *t.shape) for t in inputs)
+                key = (function.name, scope, self._locator.locate(group.stack), *arguments)
+                self._groups.setdefault(key, dataclasses.replace(group, count=0)).count += 1
+            elif calls := self._calls_of(group):
+                calls.record()
 
-        for tensor in inputs if trace.task_of(caller) != trace.home else ():
-            if tensor.dtype != tf.resource and trace.task_of(tensor.device) == trace.home:
-                eager.bring(tensor, caller, location, mirrored=True)
-        if signature not in self._graphs:
-            self._graphs[signature] = self._place(function, inputs, caller)
-        if graph := self._graphs[signature]:
-            if key not in self._placements:
-                placement = self._placements[key] = GraphPlacement(trace, self._locator, graph, stack, scope)
-                self._ops[key] = [*placement.ops.values(), *placement.inner_ops]
-                for node, op in placement.ops.items():
-                    op.certainty = _certainty(trace, node.in_loop, node.in_branch)
-            _FunctionCall(trace, eager, self._placements[key], inputs, variables).record()
-
-    def finish(self) -> None:
+    def finish(self, is_interrupted: bool) -> None:
+        recorded = functools.cache(self.sampler.recorded)
+        measured: dict[str, dict[str | None, Measured]] = {}
+        for group in () if is_interrupted else self._groups.values():
+            with self._trace.steps.counting_for(group.function.graph.name):
+                if calls := self._calls_of(group):
+                    if not calls.is_known:
+                        self._add_measurements(calls, group, recorded(), measured)
+                    calls.record()
+        self.sampler.close()
         for key, ops in self._ops.items():
             for op in ops:
                 op.count += self._calls[key]
 
-    def _compiled_ops(self, function: Any, device: str, scope: str, stack: list[StackEntry]) -> list[Op]:
-        origins = Origins(function.graph)
-        return compiled_ops(
-            self._trace, origins.inside(), device, scope, lambda op: self._locator.locate([*stack, *origins.frames(op)])
-        )
+    def _is_sampled(self, function: Any) -> bool:
+        if self._locator.is_on_another_thread or self._trace.home == NOTEBOOK:
+            return self._locator.is_on_another_thread
+        if function.name not in self._has_open_collectives:
+            collectives = [each for each in Origins(function.graph).inside() if each.op.type.startswith("Collective")]
+            self._has_open_collectives[function.name] = any(
+                origin.caller or not origin.op.outputs[0].shape.is_fully_defined() for origin in collectives
+            )
+        return self._has_open_collectives[function.name]
 
-    def _place(self, function: Any, inputs: Sequence[Any], caller: str) -> PlacedGraph | None:
-        why = "."
-        try:
-            partitions = instantiation.partitions(function, inputs, instantiation.Swap(caller, devices.existing()[0]))
-        except tf.errors.OpError as error:
-            partitions, why = [], f": {error.message.splitlines()[0]}"
-        if not partitions:
-            self._trace.unseen[f"TensorFlow did not reveal how it placed `{function.graph.name}`{why}"] = None
+    def _add_measurements(
+        self, calls: FunctionCalls, group: _Group, recorded: RecordedCalls, known: dict[str, dict[str | None, Measured]]
+    ) -> None:
+        name, graph = group.function.name.decode(), calls.placement.graph
+        if name not in known:
+            known[name] = recorded.measure(name, graph, graph.sizer(specs_of(group.inputs)))
+        own = known[name].get(self._trace.task_of(group.caller))
+        calls.measured = own or known[name].get(None)
+        calls.is_estimate = not own or own.calls != group.count
+
+    def _send_arguments(self, group: _Group) -> None:
+        trace, location = self._trace, self._locator.locate(group.stack)
+        for tensor in group.inputs if trace.task_of(group.caller) != trace.home else ():
+            if tensor.dtype != tf.resource and trace.task_of(tensor.device) == trace.home:
+                self._eager.bring(tensor, group.caller, location, True, f"argument of {group.function.graph.name}()")
+
+    def _key(self, group: _Group) -> Hashable:
+        placed = tuple(tensor.device for tensor in group.inputs)
+        return group.function.name, group.scope, placed, self._locator.locate(group.stack)
+
+    def _calls_of(self, group: _Group) -> FunctionCalls | None:
+        trace, key = self._trace, self._key(group)
+        self._calls[key] += group.count
+        if key not in self._placements:
+            self._placements[key] = placement = self._place(group)
+            self._ops[key] = [*placement.ops.values(), *placement.inner_ops] if placement else []
+        if not (placement := self._placements[key]):
             return None
-        return PlacedGraph(partitions, Origins(function.graph))
+        return FunctionCalls(trace, self._eager, placement, group.inputs, group.count, group.is_scheduled)
 
+    def _place(self, group: _Group) -> GraphPlacement | None:
+        trace = self._trace
+        try:
+            with self._meter.left_out(is_alone=not self.under_way):
+                graph = self._placer.place(group.function, group.inputs, group.caller, group.scope)
+        except tf.errors.OpError as error:
+            why = error.message.splitlines()[0]
+            trace.unseen[f"TensorFlow did not reveal how it placed `{group.function.graph.name}`: {why}"] = None
+            return None
+        trace.overhead.add_graph(graph.nbytes)
+        placement = GraphPlacement(trace, self._locator, graph, group.stack, group.scope)
+        for node, op in placement.ops.items():
+            op.certainty = (
+                Certainty.EACH_ITERATION if node.in_loop else Certainty.AT_MOST if node.in_branch else Certainty.EXACT
+            )
+        return placement
 
-@dataclasses.dataclass
-class _FunctionCall:
-    """One call of a placed function, whose arguments give the sizes and variables of its transfers."""
-
-    trace: TraceLog
-    eager: EagerTracer
-    placement: GraphPlacement
-    inputs: Sequence[Any]
-    variables: list[TracedVariable | None]
-
-    def record(self) -> None:
-        placement = self.placement
-        written = placement.note_writes(self._variable_at)
-        arguments = list(map(_spec, self.inputs, self.variables)) if placement.edges else []
-        size_of = placement.graph.sizer(arguments)
-        for edge in placement.edges:
-            if edge.root.is_handle:
-                continue  # a few bytes that name a variable
-            payload = self._payload(edge, size_of(edge.node, edge.output))
-            if payload.variable in written:
-                payload = dataclasses.replace(payload, identity=None)
-            certainty = _certainty(self.trace, edge.node.in_loop, edge.in_branch)
-            route = placement.record(edge, payload, certainty, 1, lambda node: size_of(node, 0))
-            if edge.node.in_loop and payload.identity is not None and (payload.nbytes or 0) >= SIGNIFICANT_BYTES:
-                route.repeats_in_loop = True
-        for variable in written:
-            variable.writes += 1
-
-    def _payload(self, edge: Edge, nbytes: int | None) -> Payload:
-        index = edge.root.argument
-        if index is not None and index < len(self.inputs):
-            return self.eager.payload(self.inputs[index])
-        return self.placement.payload(edge, nbytes, self._variable_at)
-
-    def _variable_at(self, node: Node) -> TracedVariable | None:
-        return None if node.argument is None else self.variables[node.argument]
-
-
-def _spec(tensor: Any, variable: TracedVariable | None) -> Spec:
-    return (variable.shape, variable.dtype, True) if variable else (tensor.shape, tensor.dtype, False)
-
-
-def _certainty(trace: TraceLog, in_loop: bool, in_branch: bool) -> Certainty:
-    if in_loop:
-        trace.unseen["TensorFlow does not tell how often a graph's loop ran: one iteration is counted."] = None
-        return Certainty.EACH_ITERATION
-    if in_branch:
-        trace.unseen["TensorFlow does not tell which branch of a graph ran: all are listed."] = None
-        return Certainty.AT_MOST
-    return Certainty.EXACT
+    def _log_compiled(self, group: _Group, device: str) -> None:
+        trace, locator, key = self._trace, self._locator, self._key(group)
+        location = locator.locate(group.stack)
+        self._calls[key] += 1
+        if key not in self._ops:
+            origins = Origins(group.function.graph)
+            self._ops[key] = compiled_ops(
+                trace,
+                origins.inside(),
+                device,
+                group.scope,
+                lambda op: locator.locate([*group.stack, *origins.frames(op)]),
+            )
+        for tensor in group.inputs:
+            if tensor.dtype != tf.resource:
+                if route := self._eager.bring(tensor, device, location, mirrored=True):
+                    route.is_used_whole = True
+            elif variable := trace.variable(tensor, location):
+                variable.writes += 1

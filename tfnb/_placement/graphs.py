@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from .._tf import devices
 from .._tf.origins import Origin
 from .._tf.partitions import Node, PlacedGraph, Send
+from .collectives import Piece, kind_of
 from .locations import SourceLocator, StackEntry, is_in_keras
+from .owners import (
+    GATHERS,
+    PASSING_OPS,
+    READS,
+    SLICES,
+    VALUE,
+    Owner,
+    handle_of,
+    is_variable,
+    owner_of,
+    root_of,
+    takes_rows,
+    users_of,
+    variable_read_by,
+)
 from .report import Certainty, Op, Reason, SourceLocation
-from .tracelog import READS, SIGNIFICANT_BYTES, Payload, Route, TracedVariable, TraceLog
+from .tracelog import SIGNIFICANT_BYTES, Payload, Route, TracedVariable, TraceLog
 
 VariableAt = Callable[[Node], TracedVariable | None]  # the variable that a node stands for in one run
 
 _COMPILED_NOTE = "XLA runs a compiled function as one op on one device: the ops inside are listed as they were traced."
 
-# These hand their first input on unchanged.
-_PASSING_OPS = {"Identity", "Enter", "RefEnter", "Switch", "RefSwitch", "NextIteration", "Exit", "Snapshot"}
 # These only hold a graph together, so the report leaves them out.
-_STRUCTURAL_OPS = _PASSING_OPS | {"Arg", "Retval", "Send", "Recv", "NoOp", "Const", "Merge", "LoopCond", "Placeholder"}
+_STRUCTURAL_OPS = PASSING_OPS | {"Arg", "Retval", "Send", "Recv", "NoOp", "Const", "Merge", "LoopCond", "Placeholder"}
 
 
 @dataclass(eq=False)
@@ -33,6 +48,8 @@ class Edge:
     destination: str
     location: SourceLocation
     users: list[Node]
+    key: Hashable
+    owner: Owner | None
     in_branch: bool = False
     after: Edge | None = None  # the edge that brought what it is computed from to this process
     route: Route | None = field(default=None, repr=False)  # in the latest run
@@ -51,6 +68,9 @@ class GraphPlacement:
         self.ops: dict[Node, Op] = {}
         self.inner_ops: list[Op] = []  # of compiled calls
         self.writers: list[tuple[Node, Node]] = []  # each with the handle that it writes to
+        self.readers: list[tuple[Node, Node]] = []  # each with the handle whose rows or whole value it takes
+        self.collectives = [node for node in graph.nodes if kind_of(node.type)]
+        self.pieces: dict[Node, list[Piece]] = {}  # of those collectives that have been logged
         for node in graph.nodes:
             self._add(node)
         self.edges = [
@@ -89,8 +109,12 @@ class GraphPlacement:
         named_after = origin or self.graph.origins.nearest(node.name)
         name = named_after.name if named_after else node.name
         self.ops[node] = trace.op(node.type, name, requested, node.device, self.location_of(node), reason)
+        if (node.type in SLICES or kind_of(node.type)) and is_in_keras(self._frames(named_after)):
+            trace.keras_ops.add(self.ops[node])
         if handle and node.type not in READS and node.type != "IsVariableInitialized":
             self.writers.append((node, handle))
+        sources = (variable_read_by(root_of(source)) for source, _ in node.inputs)
+        self.readers += [(node, read) for read in ([handle] if node.type in GATHERS else sources) if read]
         if node.is_compiled and origin:
             inside = self.graph.origins.inside(origin)
             self.inner_ops += compiled_ops(trace, inside, node.device, self._scope, self._locate)
@@ -106,13 +130,14 @@ class GraphPlacement:
         blamed = min(reported, key=self.graph.order, default=send.node)
         source, destination = self._task(send.node), self._trace.task_of(send.destination)
         in_branch = send.node.in_branch or (send.node.type == "Switch" and not send.node.in_loop)
-        return Edge(send.node, send.output, root, source, destination, self.location_of(blamed), users, in_branch)
+        location, owner = self.location_of(blamed), owner_of(root, users)
+        return Edge(send.node, send.output, root, source, destination, location, users, send.key, owner, in_branch)
 
     def _link_edges_through_home(self) -> None:
         home = self._trace.home
         reached: dict[Node, Edge] = {}
         for edge in self.edges:
-            if edge.destination == home and not _variable_read_by(edge.root):
+            if edge.destination == home and not variable_read_by(edge.root):
                 pending = list(edge.users)
                 while pending:
                     node = pending.pop()
@@ -129,19 +154,20 @@ class GraphPlacement:
         edge.route = route = self._trace.send(edge.source, edge.destination, edge.location, payload, certainty, times)
         for user in edge.users:
             if op := self.ops.get(user):
-                nbytes = size_of(user) if payload.variable else None
-                route.used_by(op, None if nbytes is None else nbytes * times)
+                nbytes = size_of(user) if payload.variable and user.type in SLICES else None
+                route.used_by(op, None if nbytes is None else nbytes * times, _takes_rows(user))
             else:
                 route.is_used_whole = True
         return route
 
-    def payload(self, edge: Edge, nbytes: int | None, variable_at: VariableAt) -> Payload:
-        variable = variable_at(handle) if (handle := _variable_read_by(edge.root)) else None
+    def payload(self, edge: Edge, nbytes: float | None, variable_at: VariableAt) -> Payload:
+        owner, role = (variable_at(edge.owner.handle), edge.owner.role) if edge.owner else (None, VALUE)
+        variable = owner if role == VALUE else None
         earlier = edge.after and edge.after.route
         came_by = earlier if earlier and (earlier.transfer.nbytes or 0) >= SIGNIFICANT_BYTES else None
         what = "a constant" if edge.root.type == "Const" else f"result of {edge.root.type}"
         identity = (variable, variable.writes) if variable else None
-        return Payload(what, nbytes, variable, identity, came_by, self.ops.get(edge.root))
+        return Payload(what, nbytes, variable, identity, came_by, self.ops.get(edge.root), owner, role)
 
     def note_writes(self, variable_at: VariableAt) -> set[TracedVariable]:
         written = set()
@@ -152,6 +178,13 @@ class GraphPlacement:
                 if op.reason is Reason.WITH_VARIABLE and not is_in_keras(self._frames(node.origin)):
                     self._trace.colocated_updates[op] = variable
         return written
+
+
+def _takes_rows(node: Node) -> bool:
+    def given(index: int) -> Any:
+        return root_of(node.inputs[index][0]).constant
+
+    return takes_rows(node.type, given, node.attribute)
 
 
 def compiled_ops(
@@ -166,53 +199,3 @@ def compiled_ops(
             reason = Reason.COMPILED if ignored else trace.reason(requested, device, None)
             ops.append(trace.op(origin.op.type, origin.name, requested, device, location_of(origin), reason))
     return ops
-
-
-def root_of(node: Node) -> Node:
-    """The node whose output reaches this one unchanged, also around a loop."""
-    while True:
-        node = _skip_passing_ops(node)
-        if node.type != "Merge" or len(node.inputs) != 2:
-            return node
-        outside = [source for source, _ in node.inputs if _skip_passing_ops(source) is not node]
-        if len(outside) != 1:
-            return node
-        node = outside[0]
-
-
-def _skip_passing_ops(node: Node) -> Node:
-    while node.type in _PASSING_OPS and node.inputs:
-        node = node.inputs[0][0]
-    return node
-
-
-def users_of(consumers: list[Node]) -> Iterator[Node]:
-    """The nodes that do something with a tensor, looking past those that only pass it on within the device."""
-    pending, seen = list(consumers), set(consumers)
-    while pending:
-        node = pending.pop(0)
-        takers = [other for other in node.followers if any(source is node for source, _ in other.inputs)]
-        if node.type not in _PASSING_OPS or any(other.device != node.device for other in takers):
-            yield node
-        else:
-            pending += [other for other in takers if other not in seen]
-            seen.update(takers)
-
-
-def is_variable(node: Node) -> bool:
-    return node.is_handle or node.variable_spec is not None
-
-
-def handle_of(node: Node) -> Node | None:
-    """The argument or variable node on which an op works in place."""
-    root = root_of(node.inputs[0][0]) if node.inputs else None
-    if root is None or not is_variable(root):
-        return None
-    return root if root.is_handle or node.takes_reference else None
-
-
-def _variable_read_by(root: Node) -> Node | None:
-    """The argument or variable node whose whole value `root` outputs, if any."""
-    if root.type == "ReadVariableOp":
-        return handle_of(root)
-    return root if root.variable_spec is not None and not root.is_handle else None

@@ -1,11 +1,13 @@
 """Finds the line of the user's code that a stack comes from."""
 
 import ast
+import contextlib
 import functools
 import linecache
 import re
 import sys
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 
 from .._util import cells
@@ -43,6 +45,20 @@ class SourceLocator:
         # A magic inside a magic compiles its body under another name, with the same line numbers.
         self._files = {self._file}
         self._locations: dict[tuple[int | None, StackEntry | None], SourceLocation] = {}
+        self._thread = threading.local()
+
+    @contextlib.contextmanager
+    def continuing(self, stack: Sequence[StackEntry]) -> Iterator[None]:
+        """Has this thread's stacks begin with that of the thread that gave it the work."""
+        self._thread.outer = stack
+        try:
+            yield
+        finally:
+            del self._thread.outer
+
+    @property
+    def is_on_another_thread(self) -> bool:
+        return hasattr(self._thread, "outer")
 
     def stack(self) -> list[StackEntry]:
         """The running frames, from the traced block inwards."""
@@ -51,7 +67,7 @@ class SourceLocator:
         while frame:
             frames.append(self.describe(frame, frame.f_lineno))
             frame = None if frame is self._entry else frame.f_back
-        return frames[::-1]
+        return [*getattr(self._thread, "outer", ()), *frames[::-1]]
 
     def describe(self, frame: FrameType, line: int) -> StackEntry:
         code = frame.f_code

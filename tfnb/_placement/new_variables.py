@@ -1,6 +1,7 @@
 """Where the variables made in a device scope go, and where a Keras layer's were meant to go."""
 
 import contextlib
+import functools
 import threading
 import weakref
 from collections import Counter
@@ -12,11 +13,12 @@ import tensorflow as tf
 from .._client.client import client
 from .._launch.tasks import TaskInstance
 from .._spec.names import device_of, task_of
-from .._tf import devices, keras, tensors
+from .._tf import devices, keras, resources, strategies, tensors
 from .inventory import bytes_by_task
 
 _turns: weakref.WeakKeyDictionary[TaskInstance, int] = weakref.WeakKeyDictionary()
 _layer_devices: dict[int, tuple[weakref.ref[Any], tuple[str, ...]]] = {}
+_spread_handles: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by id
 _thread = threading.local()
 
 
@@ -27,11 +29,12 @@ def _targets() -> tuple[str, ...]:
 
 @contextlib.contextmanager
 def spread(tasks: list[str], balance: str) -> Iterator[None]:
-    """Spreads new variables over the tasks, unless an inner ``tf.device`` names another task.
+    """Spreads new variables over the tasks, unless an inner ``tf.device`` names another task. Updates follow them.
 
     ``replica_device_setter`` does this for graphs, and refuses to do it eagerly.
     """
     around = task_of(devices.requested())
+    _place_updates()
 
     def create(next_creator: Callable[..., Any], **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -44,9 +47,11 @@ def spread(tasks: list[str], balance: str) -> Iterator[None]:
         _thread.choosing = True  # an outer scope of this kind is called next
         try:
             with tf.device(device):
-                return next_creator(**kwargs)
+                variable = next_creator(**kwargs)
         finally:
             _thread.choosing = False
+        _spread_handles.update({id(handle): handle for handle in resources.handles_in(variable)})
+        return variable
 
     before, _thread.targets = _targets(), tuple(map(device_of, tasks))
     try:
@@ -54,6 +59,16 @@ def spread(tasks: list[str], balance: str) -> Iterator[None]:
             yield
     finally:
         _thread.targets = before
+
+
+@functools.cache
+def _place_updates() -> None:
+    def is_covered(weight: Any) -> bool:
+        if (handle := resources.handle_of(weight)) is None:
+            return False
+        return id(handle) in _spread_handles or task_of(handle.device) in map(task_of, _targets())
+
+    strategies.update_beside_weights(is_covered)
 
 
 def _choose(tasks: list[str], balance: str) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -10,11 +10,15 @@ from typing import NamedTuple, TypeVar
 
 from .._errors import Error
 from .._spec.names import NOTEBOOK, NOTEBOOK_JOB, Device
-from .._util import group_by, listing, plural, size_text
+from .._util import group_by, listing, plural, size_text, table_text
 
 T = TypeVar("T")
 
+NOT_ATTRIBUTED = "not attributed"  # the `what` of bytes that were measured, and that no traced op explains
+
 _MOST_LINES = 20  # of transfers, in the text
+_MOST_SUMS = 6
+_FEWEST_VARIABLES = 3  # for a breakdown of a report with no steps
 
 
 class DefinitionLine(NamedTuple):
@@ -70,6 +74,7 @@ class Certainty(StrEnum):
     EXACT = "exact"
     AT_MOST = "at most"  # in a branch, or perhaps copied before
     EACH_ITERATION = "each iteration"  # in a loop of a graph, whose length only the run decides
+    ESTIMATED = "estimated"  # from the first calls of its function
 
 
 class Reason(StrEnum):
@@ -108,6 +113,16 @@ class Transfer(_Located):
     nbytes: int | None = 0  # in all; None if they depend on the data
     count: int = 0
     ops: set[Op] = field(default_factory=set, repr=False)  # that make or use it
+    variable: str | None = None  # whose value, rows, gradient or update it is
+    layer: str | None = None  # the Keras layer of that variable
+    in_steps: int = field(default=0, repr=False)  # the bytes that the report's steps moved
+
+
+class Traffic(NamedTuple):
+    """Bytes between tasks: in all, and for one step if the report has steps."""
+
+    nbytes: int
+    per_step: float | None
 
 
 class Severity(StrEnum):
@@ -129,6 +144,8 @@ class PlacementFinding(_Located):
     site: SourceLocation
     ops: list[Op] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
+    saving: str = ""  # what following the fix saves
+    saves: int = 0  # the figure in that sentence
 
     def __repr__(self) -> str:
         return f"Finding(kind={self.kind!r}, severity={self.severity!r}, message={self.message!r}, fix={self.fix!r})"
@@ -148,6 +165,35 @@ class PlacementReport:
     source: dict[int, str] = field(default_factory=dict)  # by line
     tasks: list[str] = field(default_factory=list)  # idle ones too
     home: str = NOTEBOOK  # the process that was traced
+    steps: int | None = None  # of training, or else the calls of the function that moved most
+    measured: dict[tuple[str, str], int] | None = None  # bytes by source and destination, if traffic is measured
+
+    @property
+    def total(self) -> Traffic:
+        return self._traffic(self.transfers)
+
+    @property
+    def by_variable(self) -> dict[str, Traffic]:
+        """Each variable's traffic, the heaviest first."""
+        return self._traffic_by(lambda transfer: transfer.variable)
+
+    @property
+    def by_layer(self) -> dict[str, Traffic]:
+        """The traffic of each Keras layer's weights and their slots, the heaviest first."""
+        return self._traffic_by(lambda transfer: transfer.layer)
+
+    @property
+    def by_line(self) -> dict[str, Traffic]:
+        """The traffic of each line of the user's code, the heaviest first."""
+        return self._traffic_by(lambda transfer: location_text(transfer.site) if any(transfer.site) else None)
+
+    def _traffic_by(self, key: Callable[[Transfer], str | None]) -> dict[str, Traffic]:
+        sums = {name: self._traffic(group) for name, group in group_by(self.transfers, key).items() if name}
+        return dict(sorted(sums.items(), key=lambda item: (-item[1].nbytes, item[0])))
+
+    def _traffic(self, transfers: Sequence[Transfer]) -> Traffic:
+        in_steps = sum(transfer.in_steps for transfer in transfers)
+        return Traffic(total_bytes(transfers), in_steps / self.steps if self.steps else None)
 
     def __repr__(self) -> str:
         counts = (len(self.ops), "op"), (len(self.transfers), "transfer"), (len(self.findings), "finding")
@@ -158,6 +204,7 @@ class PlacementReport:
         for finding in self.findings:
             lines += ["", f"{finding.severity.upper()} {finding.kind}, {location_text(finding.site)}"]
             lines += [f"  {finding.message}", f"  Fix: {finding.fix}"]
+            lines += [f"  Saves: {finding.saving}"] if finding.saving else []
         lines.append("")
         for task in self.tasks:
             types = Counter(op.type for op in self.ops if op.task == task)
@@ -171,6 +218,9 @@ class PlacementReport:
             lines.append(
                 f"{group[0].source} → {group[0].destination}: {bytes_text(group)}, {payload_text(group)}{where}"
             )
+        for rows in breakdowns(self):
+            lines += ["", *table_text(rows, "<>>"[: len(rows[0])])]
+        lines += ["", measured_text(self)] if measured_text(self) else []
         lines += [f"Not seen: {note}" for note in self.unseen]
         return "\n".join(lines).rstrip()
 
@@ -222,6 +272,8 @@ def bytes_text(transfers: Sequence[Transfer]) -> str:
         size += " + loops"
     elif Certainty.AT_MOST in certainties:
         size = f"≤ {size}"
+    elif Certainty.ESTIMATED in certainties:
+        size = f"≈ {size}"
     return size if len(known) == len(transfers) else f"{size} + unknown"
 
 
@@ -258,6 +310,40 @@ def lines_text(transfers: Sequence[Transfer]) -> str:
 def headline(report: PlacementReport) -> str:
     tasks = {op.task for op in report.ops}
     ran = f"{plural(len(report.ops), 'op')} on {plural(len(tasks), 'task')}" if tasks else "no op ran"
-    nothing = "no transfer seen" if report.unseen else "nothing crossed the network"
-    crossed = f"{bytes_text(report.transfers)} between tasks" if report.transfers else nothing
+    is_certain = not (report.unseen or report.measured)
+    crossed = "nothing crossed the network" if is_certain else "no transfer seen"
+    if report.transfers:
+        crossed = f"{bytes_text(report.transfers)} between tasks"
+        if (per_step := report.total.per_step) and (report.steps or 0) > 1:
+            crossed += f", {size_text(per_step)} in each of {report.steps:,} steps"
     return f"{ran} · {crossed} · {plural(len(report.findings), 'finding') if report.findings else 'no findings'}"
+
+
+def breakdowns(report: PlacementReport) -> list[list[list[str]]]:
+    """The tables of bytes by layer, variable and line, each under its headings. A small report has none."""
+    if not report.steps and len(report.by_variable) < _FEWEST_VARIABLES:
+        return []
+    tables = []
+    for heading, sums in (("layer", report.by_layer), ("variable", report.by_variable), ("line", report.by_line)):
+        rows = list(sums.items())
+        if len(rows) > _MOST_SUMS:
+            rest = [traffic for _, traffic in rows[_MOST_SUMS - 1 :]]
+            others = Traffic(sum(each.nbytes for each in rest), sum(each.per_step or 0 for each in rest))
+            rows[_MOST_SUMS - 1 :] = [(f"{len(rest):,} more", others)]
+        table = [[f"By {heading}", "In all", "A step"]]
+        table += [[name, size_text(traffic.nbytes), size_text(traffic.per_step or 0)] for name, traffic in rows]
+        tables += [[row[: 3 if report.steps else 2] for row in table]] if rows else []
+    return tables
+
+
+def measured_text(report: PlacementReport) -> str:
+    """How the transfers compare with the measured traffic; empty if there was none."""
+    if not report.measured:
+        return ""
+    measured = sum(report.measured.values())
+    unexplained = total_bytes(transfer for transfer in report.transfers if transfer.what == NOT_ATTRIBUTED)
+    explained = min(total_bytes(report.transfers), measured) - unexplained
+    parts = [f"{size_text(explained)} is attributed"]
+    parts += [f"{size_text(unexplained)} is data that no traced op explains"] if unexplained else []
+    rest = f"{size_text(measured - explained - unexplained)} is no more than requests, graphs and headers take"
+    return f"Measured: {size_text(measured)} crossed. Of that, {', '.join(parts)}, and {rest}."

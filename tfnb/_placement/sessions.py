@@ -29,6 +29,7 @@ class SessionTracer:
             graph = PlacedGraph(run.trace.partition_graphs, Origins(run.graph))
             self._trace.devices |= dict.fromkeys(node.device for node in graph.nodes)
             self._placements[key] = GraphPlacement(self._trace, self._locator, graph, stack)
+        self._trace.overhead.add_session_run(run.trace.ByteSize())
         _SessionRun(self._trace, self._placements[key], run).record()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 import zlib
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,19 +13,17 @@ import numpy as np
 import tensorflow as tf
 
 from .._spec.names import NOTEBOOK, task_of
-from .._tf import devices, tensors
+from .._tf import devices, keras, tensors
+from .owners import GATHERS, GRADIENT, LAYER_OPS, SLICES, VALUE
+from .reconciliation import Overhead
 from .report import Certainty, Op, Reason, SourceLocation, Transfer
+from .steps import Step, StepCounter
 
 SIGNIFICANT_BYTES = 1000  # fewer are not worth a finding
 FEED = "a feed"
-READS = frozenset(
-    {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp", "VarHandleOp"}
-)
-_OPAQUE_OPS = {  # by the start of their type, with what the report can't see of them
-    "Collective": "What collective ops exchange with other workers is not counted.",
-    "EagerPyFunc": "The ops inside a `tf.py_function` may be missing: it runs on a thread of TensorFlow's.",
-}
-_SLICES = frozenset({"StridedSlice", "Slice", "Gather", "GatherV2", "GatherNd"})
+_PY_FUNCTION_NOTE = "The ops inside a `tf.py_function` may be missing: it runs on a thread of TensorFlow's."
+_DENSE_WRITES = ("Assign", "ResourceApply")  # by the start of their type
+_DENSE_USES = (*LAYER_OPS, "Transpose", "Square", "Abs", "L2Loss")  # whose gradient is dense
 _LOOKS_AT_SHAPE = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 
 
@@ -41,10 +39,29 @@ class TracedVariable:
     location: SourceLocation  # of its first use
     handle: weakref.ref[Any] | None = None  # a TF1 graph's variable has none
     writes: int = 0
+    value: Any = None  # the user's object, once the block has ended
+    gathered_bytes: int = 0
+    gathers: int = 0
+    rewrites: int = 0  # of all of it
+    is_used_densely: bool = False
 
     @property
     def nbytes(self) -> int | None:
         return tensors.size_of(self.shape, self.dtype)
+
+    @property
+    def maker(self) -> keras.Maker:
+        return keras.maker_of(self.handle()) if self.handle else keras.Maker()
+
+    def read_by(self, op_type: str, output_bytes: Callable[[], int | None], times: int = 1) -> None:
+        if op_type in GATHERS or op_type == "GatherV2":
+            self.gathers += times
+            self.gathered_bytes += (output_bytes() or 0) * times
+        elif any(word in op_type for word in _DENSE_USES):
+            self.is_used_densely = True
+
+    def written_by(self, op_type: str, times: int = 1) -> None:
+        self.rewrites += times if op_type.startswith(_DENSE_WRITES) else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +69,13 @@ class Payload:
     """A description of the data in one transfer."""
 
     what: str
-    nbytes: int | None
+    nbytes: float | None
     variable: TracedVariable | None = None  # if it is that variable's whole value
     identity: Hashable = None  # equal for two payloads only if their data is
     came_by: Route | None = None  # how it, or what it was computed from, reached this process
     producer: Op | None = None
+    owner: TracedVariable | None = None  # the variable that it belongs to, in that `role`
+    role: str = VALUE
 
 
 @dataclass(eq=False)
@@ -65,21 +84,28 @@ class Route:
 
     transfer: Transfer
     variable: TracedVariable | None
+    owner: TracedVariable | None
+    role: str
+    collective: str = ""  # its kind, if it is a leg of one
     came_by: Route | None = None
+    by_function: Counter[str] = field(default_factory=Counter)  # bytes, by the user's name of the function
+    counts_by_function: Counter[str] = field(default_factory=Counter)
     users: dict[Op, None] = field(default_factory=dict)  # in order
     sliced_bytes: int = 0
     is_used_whole: bool = False
+    is_only_rows: bool = True  # that the slices take
     repeated_bytes: int = 0  # of data that had gone the same way before
     most_repeats: int = 1
     repeats_in_loop: bool = False
 
-    def used_by(self, op: Op, output_bytes: int | None) -> None:
+    def used_by(self, op: Op, output_bytes: int | None, takes_rows: bool = False) -> None:
         if op.type in _LOOKS_AT_SHAPE:
             return
         self.users[op] = None
         self.transfer.ops.add(op)
-        if op.type in _SLICES and output_bytes is not None:
+        if op.type in SLICES and output_bytes is not None:
             self.sliced_bytes += output_bytes
+            self.is_only_rows &= takes_rows
         else:
             self.is_used_whole = True
 
@@ -96,6 +122,11 @@ class TraceLog:
         self.colocated_updates: dict[Op, TracedVariable] = {}  # the user's own updates that ran with their variable
         self.fetched_arrays: dict[Hashable, Route] = {}  # by `identity_of` the array
         self.devices: dict[str, None] = {}  # those of TF1 sessions' graphs
+        self.collectives: Counter[tuple[str, Op]] = Counter()  # runs, by function; eager ones are under ""
+        self.keras_ops: set[Op] = set()  # those slices and collectives, at least, that Keras asked for
+        self.steps = StepCounter()
+        self.step: Step | None = None  # once the block has ended
+        self.overhead = Overhead()
         self._crossings: Counter[Hashable] = Counter()
 
     def task_of(self, device: str) -> str:
@@ -108,7 +139,8 @@ class TraceLog:
         key = (kind, name, requested, device, location)
         if key not in self.ops:
             self.ops[key] = Op(kind, name, requested, device, self.task_of(device), location, reason)
-            self.unseen |= dict.fromkeys(note for prefix, note in _OPAQUE_OPS.items() if kind.startswith(prefix))
+            if kind.startswith("EagerPyFunc"):
+                self.unseen[_PY_FUNCTION_NOTE] = None
         return self.ops[key]
 
     def existing_devices(self) -> list[str]:
@@ -131,6 +163,11 @@ class TraceLog:
             variable.name = tensors.name_of(handle)
         return variable
 
+    def weight_of(self, variable: TracedVariable) -> TracedVariable:
+        """The weight that an optimizer's slot is for; any other variable itself."""
+        weight = variable.maker.slot_of
+        return variable if weight is None else self.variable(weight, variable.location) or variable
+
     def send(
         self,
         source: str,
@@ -140,15 +177,20 @@ class TraceLog:
         certainty: Certainty = Certainty.EXACT,
         times: int = 1,
     ) -> Route:
-        key = (source, destination, location, payload.variable or payload.what, certainty, payload.nbytes is None)
+        owner = payload.owner or payload.variable
+        if owner and payload.role == GRADIENT:  # it reaches a slot first
+            owner = self.weight_of(owner)
+        key = (source, destination, location, owner or payload.what, payload.role, certainty, payload.nbytes is None)
         if key not in self.routes:
             nbytes = None if payload.nbytes is None else 0
             transfer = Transfer(source, destination, payload.what, location, certainty, nbytes)
-            self.routes[key] = Route(transfer, payload.variable)
+            self.routes[key] = Route(transfer, payload.variable, owner, payload.role)
         route = self.routes[key]
         route.transfer.count += times
         if payload.nbytes is not None and route.transfer.nbytes is not None:
-            route.transfer.nbytes += payload.nbytes * times
+            route.transfer.nbytes += round(payload.nbytes * times)
+            route.by_function[self.steps.function] += round(payload.nbytes * times)
+        route.counts_by_function[self.steps.function] += times
         if payload.producer:
             route.transfer.ops.add(payload.producer)
         if payload.nbytes and payload.nbytes >= SIGNIFICANT_BYTES:
@@ -156,7 +198,7 @@ class TraceLog:
                 route.came_by = route.came_by or payload.came_by or self.fetched_arrays.get(payload.identity)
             if payload.identity is not None:
                 crossing = (source, destination, payload.identity)
-                route.repeated_bytes += payload.nbytes * (times if crossing in self._crossings else times - 1)
+                route.repeated_bytes += round(payload.nbytes * (times if crossing in self._crossings else times - 1))
                 self._crossings[crossing] += times
                 route.most_repeats = max(route.most_repeats, self._crossings[crossing])
         return route
@@ -168,6 +210,11 @@ def identity_of(value: Any) -> Hashable:
     if array.nbytes < SIGNIFICANT_BYTES or array.dtype.kind in "OSU":
         return None
     return array.nbytes, zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+
+
+def text_bytes(value: Any) -> int:
+    """The size of a string, or of an array of them."""
+    return sum(map(len, np.asarray(value, object).flat))
 
 
 def bytes_of(tensor: Any) -> int | None:

@@ -67,6 +67,14 @@ def partitions(function: Any, inputs: Sequence[Any], swap: Swap) -> list[Any]:
     return known[function.name, key]
 
 
+def for_another_caller(graphs: Sequence[Any], swap: Swap) -> list[Any]:
+    """Copies of `partitions`' result, with two tasks exchanged."""
+    copies = [type(graph).FromString(graph.SerializeToString()) for graph in graphs]
+    for node in (node for graph in copies for node in graph.node):
+        node.device = swap(node.device)
+    return copies
+
+
 def _ask(function: Any, inputs: Sequence[Any], swap: Swap) -> list[Any]:
     if not _short_calls_are_refused():
         raise tf.errors.UnimplementedError(None, None, "this release of TensorFlow would run the function again")
@@ -76,17 +84,14 @@ def _ask(function: Any, inputs: Sequence[Any], swap: Swap) -> list[Any]:
     _add_output(copies[-1])
     with contextlib.ExitStack() as stack:
         stack.enter_context(logfilter.diverted())  # TensorFlow logs that it can't release the remote parts
-        for copy in copies:
-            current.add_function_def(copy)
-            stack.callback(current.remove_function, copy.signature.name)
+        for definition in copies:
+            current.add_function_def(definition)
+            stack.callback(current.remove_function, definition.signature.name)
         device = swap(current.device_name)
         stack.enter_context(tf.device(None))
         arguments = [_placeholder_for(tensor, swap) for tensor in inputs] if swap.needed else list(inputs)
         graphs = _instantiate(copies[-1].signature.name, arguments, device)
-    if swap.needed:
-        for node in (node for graph in graphs for node in graph.node):
-            node.device = swap(node.device)
-    return graphs
+    return for_another_caller(graphs, swap) if swap.needed else graphs
 
 
 @functools.cache
@@ -131,7 +136,13 @@ def _instantiate(name: str, arguments: list[Any], device: str) -> list[Any]:
         tf.raw_ops.NoOp()  # the graphs are handed over when the next op ends
         collected = current.export_run_metadata()
         current.disable_graph_collection()
-    return [graph for function in collected.function_graphs[:1] for graph in function.partition_graphs]
+    # A coordinator's threads may have had functions of their own placed meanwhile.
+    own = (function for function in collected.function_graphs if _has_added_output(function.pre_optimization_graph))
+    return [graph for function in itertools.islice(own, 1) for graph in function.partition_graphs]
+
+
+def _has_added_output(graph: Any) -> bool:
+    return any(node.name == "tfnb_output" for node in graph.node)
 
 
 def _copy_definitions(root: Any, suffix: str, swap: Swap) -> list[Any]:

@@ -36,6 +36,11 @@ class Origin(NamedTuple):
         return self.op.type in _CALLS
 
 
+def without_serials(node_name: str) -> str:
+    """A node's name, less the numbers that differ between two instantiations of its function."""
+    return _SERIAL.sub("", node_name)
+
+
 class Origins:
     """An index of the ops in a graph and in the functions that it calls, by their names after inlining."""
 

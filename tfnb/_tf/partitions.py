@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,6 +57,19 @@ class Node:
         return bool(self.origin and any(argument.is_ref for argument in self.origin.op.op_def.input_arg))
 
     @property
+    def constant(self) -> Any:
+        """Its value, if it is a constant."""
+        return tf.make_ndarray(self.definition.attr["value"].tensor) if self.type == "Const" else None
+
+    def attribute(self, name: str) -> int:
+        """An integer attribute; 0 if it has none of that name."""
+        return self.definition.attr[name].i if name in self.definition.attr else 0
+
+    def takers(self, output: int) -> list[Node]:
+        """The nodes that take that output."""
+        return [node for node in dict.fromkeys(self.followers) if (self, output) in node.inputs]
+
+    @property
     def is_compiled(self) -> bool:
         return "_XlaMustCompile" in self.definition.attr and self.definition.attr["_XlaMustCompile"].b
 
@@ -77,12 +91,18 @@ class Send:
     destination: str
     consumers: list[Node] = field(default_factory=list)
 
+    @property
+    def key(self) -> tuple[str, int, str]:
+        """What it has in common with the same send in another caller's copy of the graph."""
+        return self.node.name, self.output, min((node.name for node in self.consumers), default="")
+
 
 class PlacedGraph:
     """The partitions of a graph as one graph, with each pair of send and receive nodes turned into a `Send`."""
 
-    def __init__(self, partitions: Iterable[Any], origins: Origins) -> None:
+    def __init__(self, partitions: Sequence[Any], origins: Origins) -> None:
         self.origins = origins
+        self.nbytes = sum(partition.ByteSize() for partition in partitions)  # of the definitions
         self._inferred: dict[Any, dict[str, Any]] = {}
         self._by_name: dict[str, Node] = {}
         senders, receivers = {}, {}
@@ -137,27 +157,14 @@ class PlacedGraph:
         for node in self.nodes:
             node.in_branch = node.in_branch or bool(_BRANCH.search(node.name))
 
-    def sizer(self, arguments: Sequence[Spec]) -> Callable[[Node, int], int | None]:
-        """Gives the bytes of a node's output in a call with these arguments; None if they depend on the data."""
+    def sizer(self, arguments: Sequence[Spec]) -> Sizer:
+        return Sizer(self, arguments)
+
+    def inferred_shapes(self, arguments: Sequence[Spec]) -> dict[str, Any]:
         key = tuple(None if shape.rank is None else tuple(shape) for shape, _, _ in arguments)
-
-        def size(node: Node, output: int) -> int | None:
-            if node.origin and output < len(outputs := node.origin.op.outputs):
-                known = size_of(outputs[output].shape, outputs[output].dtype)
-                if known is not None or outputs[output].dtype in (tf.string, tf.variant, tf.resource):
-                    return known
-            if node.type == "Const":
-                value = node.definition.attr["value"].tensor
-                return size_of(tf.TensorShape(value.tensor_shape), tf.as_dtype(value.dtype))
-            if key not in self._inferred:
-                self._inferred[key] = self._infer_shapes(arguments)
-            properties = self._inferred[key].get(node.name, ())
-            if output >= len(properties) or properties[output].shape.unknown_rank:
-                return None
-            sizes = [dimension.size if dimension.size >= 0 else None for dimension in properties[output].shape.dim]
-            return size_of(tf.TensorShape(sizes), tf.as_dtype(properties[output].dtype))
-
-        return size
+        if key not in self._inferred:
+            self._inferred[key] = self._infer_shapes(arguments)
+        return self._inferred[key]
 
     def _infer_shapes(self, arguments: Sequence[Spec]) -> dict[str, Any]:
         """Runs TensorFlow's own shape inference, given the shapes that the trace left open."""
@@ -177,6 +184,38 @@ class PlacedGraph:
             return Item(meta).GetOpProperties()
         except (tf.errors.OpError, ValueError):
             return {}
+
+
+class Sizer:
+    """The shapes and bytes of a graph's tensors, in a call with given arguments."""
+
+    def __init__(self, graph: PlacedGraph, arguments: Sequence[Spec]) -> None:
+        self._graph, self._arguments = graph, arguments
+
+    def __call__(self, node: Node, output: int) -> int | None:
+        """The bytes of a node's output; None if they depend on the data."""
+        shape, dtype = self.spec(node, output)
+        return None if dtype is None else size_of(shape, dtype)
+
+    def spec(self, node: Node, output: int) -> tuple[Any, Any]:
+        """Its shape and dtype, as far as they are known."""
+        shape, dtype = tf.TensorShape(None), None
+        if node.origin and output < len(outputs := node.origin.op.outputs):
+            shape, dtype = outputs[output].shape, outputs[output].dtype
+            if shape.is_fully_defined() or dtype in (tf.string, tf.variant, tf.resource):
+                return shape, dtype
+        if node.type == "Const":
+            value = node.definition.attr["value"].tensor
+            return tf.TensorShape(value.tensor_shape), tf.as_dtype(value.dtype)
+        properties = self._inferred.get(node.name, ())
+        if output >= len(properties) or properties[output].shape.unknown_rank:
+            return shape, dtype
+        sizes = [dimension.size if dimension.size >= 0 else None for dimension in properties[output].shape.dim]
+        return tf.TensorShape(sizes), tf.as_dtype(properties[output].dtype)
+
+    @functools.cached_property
+    def _inferred(self) -> dict[str, Any]:
+        return self._graph.inferred_shapes(self._arguments)
 
 
 def _add_placeholder(graph: Any, name: str, shape: Any, dtype: Any, is_variable: bool) -> None:

@@ -83,6 +83,9 @@ class LocalSession:
                 tf.io.gfile.rmtree(self._folder)
             return self._trace
 
+    def close(self) -> None:
+        self.stop()
+
 
 class RemoteSession:
     """A recording of another process. Its times are this host's, in nanoseconds, and bound the other host's clock."""

@@ -79,6 +79,18 @@ def handle_of(value: Any) -> Any | None:
     return handle if is_eager_tensor(handle) else None
 
 
+def handles_in(value: Any) -> list[Any]:
+    """The eager handles of a variable: one, or one for each of its parts or copies."""
+    if parts := [part for _, part in parts_of(value)]:
+        return [handle for part in parts for handle in handles_in(part)]
+    return [] if (handle := handle_of(value)) is None else [handle]
+
+
+def is_strategys(variable: Any) -> bool:
+    """Whether a distribution strategy made the TensorFlow variable."""
+    return getattr(variable, "_distribute_strategy", None) is not None
+
+
 @contextlib.contextmanager
 def carried_over() -> Iterator[list[Any]]:
     """Keeps variables and lookup tables working across the start of this process's server. Yields what is lost.
@@ -147,7 +159,8 @@ def parts_of(value: Any) -> Iterator[tuple[str, Any]]:
     if issubclass(kind, ShardedVariableMixin):
         yield from ((f".variables[{index}]", shard) for index, shard in enumerate(value._variables))
     elif issubclass(kind, DistributedVariable):
-        yield from ((f".values[{index}]", replica) for index, replica in enumerate(value._values))
+        copies = value._values
+        yield from ((f".values[{index}]" if len(copies) > 1 else "", copy) for index, copy in enumerate(copies))
     elif issubclass(kind, AggregatingVariable | CachingVariable):
         yield "", value._v
     elif issubclass(kind, List):

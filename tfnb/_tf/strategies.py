@@ -9,7 +9,7 @@ from tensorflow.python.distribute import distribute_lib, distribute_utils, input
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceStrategy
 from tensorflow.python.distribute.coordinator.values import PerWorkerDatasetFromDatasetFunction
 
-from .._patches.catalogue import NEW_STRATEGIES
+from .._patches.catalogue import NEW_STRATEGIES, UPDATES_BESIDE_WEIGHTS
 
 
 def is_all_reduce(strategy: Any) -> bool:
@@ -32,6 +32,25 @@ def on_each_multi_worker_strategy(callback: Callable[[Any], None]) -> None:
 
     NEW_STRATEGIES.wrap(CollectiveAllReduceStrategy, "__init__", report)
     NEW_STRATEGIES.wrap(distribute_lib.StrategyBase, "scope", report)
+
+
+def update_beside_weights(is_wanted: Callable[[Any], bool]) -> None:
+    """With no strategy, has optimizers make slots and run updates on the device of each weight that `is_wanted`."""
+
+    @contextlib.contextmanager
+    def making_slot(weight: Any) -> Iterator[None]:
+        with tf.init_scope(), tf.device(weight.device):
+            yield
+
+    def colocate(original: Any, extended: Any, weight: Any) -> Any:
+        return making_slot(weight) if is_wanted(weight) else original(extended, weight)
+
+    def update(original: Any, extended: Any, weight: Any, *args: Any, **kwargs: Any) -> Any:
+        with tf.device(weight.device) if is_wanted(weight) else contextlib.nullcontext():
+            return original(extended, weight, *args, **kwargs)
+
+    UPDATES_BESIDE_WEIGHTS.wrap(distribute_lib._DefaultDistributionExtended, "colocate_vars_with", colocate)
+    UPDATES_BESIDE_WEIGHTS.wrap(distribute_lib._DefaultDistributionExtended, "_update", update)
 
 
 def worker_count(strategy: Any) -> int:

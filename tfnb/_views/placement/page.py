@@ -13,10 +13,12 @@ from ..._placement.report import (
     SourceLocation,
     Transfer,
     arrows,
+    breakdowns,
     bytes_text,
     definition_text,
     headline,
     location_text,
+    measured_text,
     total_bytes,
 )
 from ..._util import group_by, plural
@@ -42,6 +44,10 @@ _TITLES = {
     "computed-locally": "Remote weights, local computation",
     "built-elsewhere": "A layer built under another device",
     "slots-away-from-weights": "Optimizer slots away from their weights",
+    "update-away-from-variables": "The optimizer's arithmetic away from its variables",
+    "dense-update-of-table": "A whole table updated for a few rows",
+    "many-small-transfers": "Many small transfers",
+    "many-small-collectives": "Many small collectives",
     "colocated-with-variable": "An update stayed with its variable",
 }
 
@@ -67,10 +73,12 @@ def report_bundle(report: PlacementReport) -> Bundle:
     if rest := cards[_MOST_UNFOLDED_FINDINGS:]:
         findings += f"<details><summary>{plural(len(rest), 'more finding')}</summary>{''.join(rest)}</details>"
     unseen = "".join(f'<div class="tfnb-note"><b>Not seen.</b> {_prose(note)}</div>' for note in report.unseen)
+    if measured := measured_text(report):
+        unseen = f'<div class="tfnb-note">{escape(measured)}</div>{unseen}'
     body = (
         '<div class="tfnb-placement" data-lm-suppress-shortcuts="true">'
         f'<div class="tfnb-heading"><b>Placement</b> <span>{escape(headline(report))}</span></div>'
-        f"{drawing}{findings}{source}{table}"
+        f"{drawing}{findings}{_breakdowns(report)}{source}{table}"
         f"{f'<div class=tfnb-unseen>{unseen}</div>' if unseen else ''}</div>"
         f"<script>{static_text('placement.js')}</script>"
     )
@@ -81,12 +89,24 @@ def _finding(finding: PlacementFinding, ids: ElementIds) -> str:
     number = ids.number(finding)
     locations = [finding.site, *(thing.site for thing in finding.ops), *(thing.site for thing in finding.transfers)]
     attributes = pickable(f"f{number}", ids.related_to(locations, finding.ops, finding.transfers))
+    saving = f"<div><b>Saves.</b> {_prose(finding.saving)}</div>" if finding.saving else ""
     return (
         f'<div class="tfnb-finding tfnb-is-{finding.severity}" {attributes}>'
         f"<div>{_badge(finding, number)} <b>{_TITLES[finding.kind]}</b> "
         f'<span class="tfnb-note">{escape(location_text(finding.site))}</span></div>'
-        f"<div>{_prose(finding.message)}</div><div><b>Fix.</b> {_prose(finding.fix)}</div></div>"
+        f"<div>{_prose(finding.message)}</div><div><b>Fix.</b> {_prose(finding.fix)}</div>{saving}</div>"
     )
+
+
+def _breakdowns(report: PlacementReport) -> str:
+    def row(cells: list[str], tag: str) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    tables = [
+        f"<table>{row(headings, 'th')}{''.join(row(cells, 'td') for cells in rows)}</table>"
+        for headings, *rows in breakdowns(report)
+    ]
+    return f'<div class="tfnb-bytes">{"".join(tables)}</div>' if tables else ""
 
 
 def _prose(text: str) -> str:

@@ -1,0 +1,72 @@
+"""What the rules share: how they weigh a finding, and how they name tasks, variables and sizes."""
+
+from collections.abc import Iterable
+
+from ..._spec.names import NOTEBOOK, split_name
+from ..._tf import keras, resources
+from ..._util import listing, size_text
+from ..._util.namespace import user_namespace
+from ..report import PlacementFinding, Severity
+from ..tracelog import Route, TracedVariable, TraceLog
+
+Weighed = tuple[float, PlacementFinding]  # a finding, after the bytes at stake
+Saving = tuple[int, str]  # a figure, and the sentence that has it
+
+
+def about_routes(kind: str, message: str, fix: str, saving: Saving, routes: list[Route]) -> Weighed:
+    transfers = [route.transfer for route in routes]
+    ops = list(dict.fromkeys(op for route in routes for op in route.users))
+    site = transfers[0].site
+    return bytes_of(routes), PlacementFinding(kind, Severity.WARNING, message, fix, site, ops, transfers, *saving[::-1])
+
+
+def about_variables(kind: str, message: str, fix: str, saving: Saving, variables: list[TracedVariable]) -> Weighed:
+    site = variables[0].location
+    return saving[0], PlacementFinding(kind, Severity.WARNING, message, fix, site, [], [], *saving[::-1])
+
+
+def traffic_saved(trace: TraceLog, nbytes: float, routes: list[Route], of: str = "traffic") -> Saving:
+    """With the figure for a step, if those routes are the step's."""
+    each = ""
+    if trace.step and trace.step.times > 1 and any(route.by_function[trace.step.function] for route in routes):
+        share = sum(route.by_function[trace.step.function] for route in routes) / bytes_of(routes)
+        each = f", or {size_text(nbytes * share / trace.step.times)} a step"
+    return round(nbytes), f"{size_text(nbytes)} of {of}{each}."
+
+
+def bytes_of(routes: Iterable[Route]) -> int:
+    return sum(route.transfer.nbytes or 0 for route in routes)
+
+
+def size_of(routes: list[Route]) -> str:
+    return size_text(bytes_of(routes))
+
+
+def task_text(task: str) -> str:
+    return "the notebook" if task == NOTEBOOK else task
+
+
+def names_text(names: list[str]) -> str:
+    return listing([f"`{name}`" for name in dict.fromkeys(names)], most=3)
+
+
+def device_string(task: str) -> str:
+    job, index = ("localhost", 0) if task == NOTEBOOK else split_name(task)
+    return f"/job:{job}/task:{index}"
+
+
+def with_line(task: str) -> str:
+    return f'with tf.device("{device_string(task)}"):'
+
+
+def expression_for(variable: TracedVariable) -> str:
+    """Python code for the variable as TensorFlow's ops must get it. They convert a Keras 3 variable by reading it."""
+    handle = variable.handle() if variable.handle else None
+    root, _, path = variable.name.partition("/")
+    holder = user_namespace().get(root)
+    if not path and holder is not None:
+        return f"{root}.value" if keras.is_keras(holder) else root
+    for index, weight in enumerate(getattr(holder, "weights", ()) if keras.is_keras(holder) else ()):
+        if resources.handle_of(weight) is handle:
+            return f"{root}.weights[{index}]{'.value' * keras.is_keras(weight)}"
+    return "variable.value" if variable.maker.is_keras_3 else "variable"
