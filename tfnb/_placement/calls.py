@@ -37,6 +37,7 @@ class FunctionCalls:
     count: int
     is_scheduled: bool
     measured: Measured | None = None
+    earlier_calls: int = 0  # that `measured` has stood for
     is_estimate: bool = False
 
     @property
@@ -48,7 +49,7 @@ class FunctionCalls:
 
     def record(self) -> None:
         placement, count = self.placement, self.count
-        written = placement.note_writes(self._variable_at)
+        written = placement.note_writes(self._variable_at, device_was_asked_for=not self.is_scheduled)
         for node, handle in placement.readers:
             if variable := self._variable_at(handle):
                 variable.read_by(node.type, functools.partial(self._size_of, node, 0), count)
@@ -63,6 +64,10 @@ class FunctionCalls:
             variable.writes += 1
         for certainty in {op.certainty for op in placement.ops.values()} - {Certainty.EXACT}:
             self.trace.unseen |= {} if self.measured else {_NOTES[certainty]: None}
+
+    @property
+    def _calls(self) -> range:
+        return range(self.earlier_calls, self.earlier_calls + self.count)
 
     @property
     def _edges(self) -> list[Edge]:
@@ -87,7 +92,7 @@ class FunctionCalls:
         """How often a tensor crossed, its mean bytes, and how sure that is."""
         if self.measured and self._fixed_size(node, output, in_branch) is None:
             amount = (
-                *self.measured.over(key, self.count),
+                *self.measured.over(key, self._calls),
                 Certainty.ESTIMATED if self.is_estimate else Certainty.EXACT,
             )
         else:
@@ -113,7 +118,7 @@ class FunctionCalls:
 
     def _sliced_bytes(self, node: Node, edge: Edge) -> int | None:
         known = self._size_of(node, 0)
-        if known is None and self.measured and (mean := self.measured.over((edge.key, "slice"), self.count))[0]:
+        if known is None and self.measured and (mean := self.measured.over((edge.key, "slice"), self._calls))[0]:
             return round(mean[1] or 0)
         return known
 

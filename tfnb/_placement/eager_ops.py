@@ -59,7 +59,7 @@ class EagerTracer:
         trace, stack = self._trace, self._locator.stack()
         location, requested = self._locator.locate(stack), devices.requested()
         handles = [tensor for tensor in inputs if tensor.dtype == tf.resource]
-        device = next((tensor.device for tensor in (*handles, *outputs)), None) or self.resolve(requested)
+        device = next((tensor.device for tensor in (*handles, *outputs)), None) or devices.resolve(requested)
         reason = trace.reason(requested, device, Reason.WITH_VARIABLE if handles else Reason.MOVED)
         op = trace.op(op_type, scope + op_type, requested, device, location, reason)
         op.count += 1
@@ -188,13 +188,6 @@ class EagerTracer:
         if record.variable or not owner:
             owner, role = record.variable, VALUE
         return Payload(what, nbytes, record.variable, identity, record.came_by, record.producer, owner, role)
-
-    def resolve(self, requested: str) -> str:
-        """The device that a request leads to, for an op or a call that has no tensor to show it."""
-        existing = devices.existing()
-        task = requested.partition("/device:")[0]
-        fits = (device for wish in (requested, task, "") for device in existing if devices.satisfies(device, wish))
-        return next(fits)
 
     def _note_copy(self, tensor: Any, copy: Any, route: Route | None) -> None:
         old, new = self._record_of(tensor), self._record_of(copy)

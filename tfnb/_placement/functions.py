@@ -12,11 +12,12 @@ import tensorflow as tf
 from .._spec.names import NOTEBOOK
 from .._tf import devices, instantiation
 from .._tf.origins import Origins
+from .._util import group_by
 from .calls import FunctionCalls
 from .eager_ops import EagerTracer
 from .graphs import GraphPlacement, compiled_ops
 from .locations import SourceLocator, StackEntry
-from .measured_sizes import Measured, RecordedCalls
+from .measured_sizes import Measured
 from .placer import Placer, specs_of
 from .reconciliation import TrafficMeter
 from .report import Certainty, Op
@@ -69,7 +70,7 @@ class FunctionTracer:
         trace, scope, name = self._trace, devices.requested(), function.graph.name
         self.call_ended(function)
         is_scheduled = self._locator.is_on_another_thread
-        group = _Group(function, inputs, self._locator.stack(), scope, self._eager.resolve(scope), is_scheduled, 1)
+        group = _Group(function, inputs, self._locator.stack(), scope, devices.resolve(scope), is_scheduled, 1)
         trace.steps.calls[name] += 1
         trace.overhead.add_request(len(inputs))
         self._eager.note_results(outputs, name)
@@ -90,12 +91,22 @@ class FunctionTracer:
     def finish(self, is_interrupted: bool) -> None:
         recorded = functools.cache(self.sampler.recorded)
         measured: dict[str, dict[str | None, Measured]] = {}
-        for group in () if is_interrupted else self._groups.values():
-            with self._trace.steps.counting_for(group.function.graph.name):
-                if calls := self._calls_of(group):
-                    if not calls.is_known:
-                        self._add_measurements(calls, group, recorded(), measured)
+        by_caller = group_by(self._groups.values(), lambda group: (group.function.name.decode(), group.caller))
+        for (name, caller), groups in () if is_interrupted else by_caller.items():
+            earlier, lines = 0, {self._locator.locate(group.stack) for group in groups}
+            for group in groups:
+                if not (calls := self._calls_of(group)):
+                    continue
+                if not calls.is_known:
+                    if name not in measured:
+                        graph = calls.placement.graph
+                        measured[name] = recorded().measure(name, graph, graph.sizer(specs_of(group.inputs)))
+                    own = measured[name].get(self._trace.task_of(caller))
+                    calls.measured, calls.earlier_calls = own or measured[name].get(None), earlier
+                    calls.is_estimate = not own or own.calls != sum(it.count for it in groups) or len(lines) > 1
+                with self._trace.steps.counting_for(group.function.graph.name):
                     calls.record()
+                earlier += group.count
         self.sampler.close()
         for key, ops in self._ops.items():
             for op in ops:
@@ -110,16 +121,6 @@ class FunctionTracer:
                 origin.caller or not origin.op.outputs[0].shape.is_fully_defined() for origin in collectives
             )
         return self._has_open_collectives[function.name]
-
-    def _add_measurements(
-        self, calls: FunctionCalls, group: _Group, recorded: RecordedCalls, known: dict[str, dict[str | None, Measured]]
-    ) -> None:
-        name, graph = group.function.name.decode(), calls.placement.graph
-        if name not in known:
-            known[name] = recorded.measure(name, graph, graph.sizer(specs_of(group.inputs)))
-        own = known[name].get(self._trace.task_of(group.caller))
-        calls.measured = own or known[name].get(None)
-        calls.is_estimate = not own or own.calls != group.count
 
     def _send_arguments(self, group: _Group) -> None:
         trace, location = self._trace, self._locator.locate(group.stack)

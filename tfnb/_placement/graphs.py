@@ -169,13 +169,14 @@ class GraphPlacement:
         identity = (variable, variable.writes) if variable else None
         return Payload(what, nbytes, variable, identity, came_by, self.ops.get(edge.root), owner, role)
 
-    def note_writes(self, variable_at: VariableAt) -> set[TracedVariable]:
+    def note_writes(self, variable_at: VariableAt, device_was_asked_for: bool = True) -> set[TracedVariable]:
         written = set()
         for node, handle in self.writers:
             if variable := variable_at(handle):
                 written.add(variable)
                 op = self.ops[node]
-                if op.reason is Reason.WITH_VARIABLE and not is_in_keras(self._frames(node.origin)):
+                is_away = device_was_asked_for and op.reason is Reason.WITH_VARIABLE
+                if is_away and not is_in_keras(self._frames(node.origin)):
                     self._trace.colocated_updates[op] = variable
         return written
 

@@ -1,6 +1,8 @@
 """The sizes and counts that only a run decides, from the profiler's record of some calls of a function."""
 
+import itertools
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +13,8 @@ from .._tf.partitions import PlacedGraph, Send, Sizer
 from .._tf.xplane import Event, Trace
 from .._util import group_by
 from .collectives import kind_of
+
+_SIGNAL = re.compile(r"/ctrl/_\d+$|^GroupCrossDeviceControlEdges|LoopCond")  # these only order ops
 
 
 @dataclass
@@ -28,10 +32,11 @@ class Measured:
         if nbytes is None:
             self.unsized.add(key)
 
-    def over(self, key: Hashable, calls: int) -> tuple[int, float | None]:
-        """How often it happens in that many calls, and its mean bytes."""
+    def over(self, key: Hashable, calls: range) -> tuple[int, float | None]:
+        """How often it happens in those calls, and its mean bytes. Ranges that follow each other lose nothing."""
         count = self.counts[key]
-        return round(count * calls / self.calls), None if key in self.unsized else self.sizes[key] / max(count, 1)
+        times = round(count * calls.stop / self.calls) - round(count * calls.start / self.calls)
+        return times, None if key in self.unsized else self.sizes[key] / max(count, 1)
 
 
 class RecordedCalls:
@@ -82,7 +87,7 @@ def _crosses(task: str, op: Event) -> bool:
 def _collectives(ops: list[tuple[str, Event]]) -> Iterator[tuple[Hashable, int | None]]:
     for _, op in ops:
         if kind_of(op.type):
-            yield without_serials(op.name), op.inputs[0].nbytes if op.inputs[0] else None
+            yield without_serials(op.name), op.first_input_bytes
 
 
 def _receives(
@@ -95,19 +100,20 @@ def _receives(
         if not _crosses(task, first):
             continue
         send = _send_of(first, sends.get(without_serials(first.producer), []))
-        for _, receive in pairs:
-            receive.nbytes = 0  # a signal, or what a branch that was not taken sends
-        # Only a live tensor's consumer runs.
-        for (_, receive), (_, consumer) in zip(pairs, by_name.get((task, first.consumer), ()), strict=False):
-            if send:
+        consumers = [consumer for _, consumer in by_name.get((task, first.consumer), ())]
+        for (_, receive), consumer in itertools.zip_longest(pairs, consumers[: len(pairs)]):
+            if not send:
+                receive.nbytes = 0 if _SIGNAL.search(receive.producer) else None
+            elif consumer:
                 receive.nbytes = _bytes_of(send, consumer, size_of)
                 yield send.key, receive.nbytes
                 if consumer.type == "GatherV2" and (rows := gathered_bytes(consumer)) is not None:
                     yield (send.key, "slice"), rows
-            elif len(inputs := consumer.inputs) == 1:
-                receive.nbytes = inputs[0] and inputs[0].nbytes
+            elif send.node.in_loop or send.node.in_branch or send.node.type == "Switch":
+                receive.nbytes = 0  # its branch was not taken, or its loop has ended, so that no consumer runs
             else:
-                receive.nbytes = None
+                receive.nbytes = size_of(send.node, send.output)
+                yield send.key, receive.nbytes
 
 
 def _send_of(receive: Event, candidates: list[Send]) -> Send | None:

@@ -13,6 +13,7 @@ PASSING_OPS = frozenset({"Identity", "Enter", "RefEnter", "Switch", "RefSwitch",
 GATHERS = frozenset({"ResourceGather", "ResourceGatherNd"})
 SLICES = frozenset({"StridedSlice", "Slice", "Gather", "GatherV2", "GatherNd"})
 LAYER_OPS = ("MatMul", "Conv", "Einsum")  # as parts of their types
+DENSE_WRITES = ("Assign", "ResourceApply")  # by the start of their types
 
 VALUE, PART, ROW_NUMBERS, GRADIENT, UPDATE = "", "part of", "row numbers for", "gradient of", "update of"
 

@@ -17,6 +17,8 @@ T = TypeVar("T")
 NOT_ATTRIBUTED = "not attributed"  # the `what` of bytes that were measured, and that no traced op explains
 
 _MOST_LINES = 20  # of transfers, in the text
+_MOST_PAIRS = 40
+_LIGHT_SHARE = 0.1  # of the mean arrow
 _MOST_SUMS = 6
 _FEWEST_VARIABLES = 3  # for a breakdown of a report with no steps
 
@@ -212,12 +214,13 @@ class PlacementReport:
             parts = [f"ran {listing(sorted(types, key=lambda kind: (-types[kind], kind)), most=6)}"] if types else []
             parts += [f"holds {listing(names, most=6)}"] if names else []
             lines += [f"{task} {'; '.join(parts)}"] if parts else []
-        groups = arrows(self.transfers, _MOST_LINES)
+        groups, left_out = heavy_arrows(self.transfers, _MOST_LINES)
         for group in groups:
             where = f" ({where})" if (where := lines_text(group)) else ""
             lines.append(
                 f"{group[0].source} → {group[0].destination}: {bytes_text(group)}, {payload_text(group)}{where}"
             )
+        lines += [left_out] if left_out else []
         for rows in breakdowns(self):
             lines += ["", *table_text(rows, "<>>"[: len(rows[0])])]
         lines += ["", measured_text(self)] if measured_text(self) else []
@@ -297,6 +300,18 @@ def arrows(transfers: Iterable[Transfer], most: int) -> list[list[Transfer]]:
     return list(
         group_by(transfers, lambda transfer: (transfer.source, transfer.destination, transfer.site[:detail])).values()
     )
+
+
+def heavy_arrows(transfers: Sequence[Transfer], most: int) -> tuple[list[list[Transfer]], str]:
+    """`arrows`, less the lightest if there are still too many; and the words for those that are left out."""
+    groups = arrows(transfers, most)
+    least = _LIGHT_SHARE * total_bytes(transfers) / len(groups) if len(groups) > most else 0
+    heavy = sorted((group for group in groups if total_bytes(group) >= least), key=lambda group: -total_bytes(group))
+    kept = {id(group) for group in heavy[:_MOST_PAIRS]}
+    rest = [group for group in groups if id(group) not in kept]
+    size = bytes_text([transfer for group in rest for transfer in group])
+    words = f"and {plural(len(rest), 'lighter arrow')} ({size}), in report.transfers" if rest else ""
+    return [group for group in groups if id(group) in kept], words
 
 
 def lines_text(transfers: Sequence[Transfer]) -> str:

@@ -2,16 +2,17 @@
 
 import contextlib
 import threading
+import time
 import weakref
 from collections import Counter
 from functools import partial
 
 from .._client.client import client
 from .._cluster import api
-from .._errors import Error
-from .._spec.names import NOTEBOOK, split_name
+from .._engine.this_task import this_task
+from .._spec.names import NOTEBOOK, device_of, split_name
 from .._tf import profiler, xplane
-from .._util import logfilter, threads
+from .._util import threads
 from .measured_sizes import RecordedCalls
 
 SAMPLED_CALLS = 32
@@ -23,14 +24,14 @@ _samplers: weakref.WeakSet["Sampler"] = weakref.WeakSet()
 
 
 class Sampler:
-    """The profiler's sessions of one trace: on the tasks if `home` is the notebook, and else in this process."""
+    """The profiler's sessions of one trace: on all tasks if `home` is the notebook, and else on that task."""
 
     def __init__(self, home: str) -> None:
         self.fetched: Counter[str] = Counter()  # bytes of records, by task
         self._home = home
         self._calls: Counter[str] = Counter()
         self._under_way: set[int] = set()  # the threads that are in a sampled call
-        self._sessions: dict[str, profiler.LocalSession | profiler.RemoteSession] | None = None
+        self._sessions: dict[str, profiler.RemoteSession] | None = None
         self._records: list[dict[str, bytes]] = []
         self._lock = threading.RLock()
         _samplers.add(self)
@@ -41,7 +42,7 @@ class Sampler:
             with self._lock:
                 self._under_way.add(threading.get_ident())
                 if self._sessions is None:
-                    self._sessions = self._start_on_tasks() if self._home == NOTEBOOK else self._start_here()
+                    self._start()
 
     def end_call(self, function: str) -> None:
         self._under_way.discard(threading.get_ident())
@@ -50,22 +51,21 @@ class Sampler:
 
     def stop(self) -> None:
         with self._lock:
-            sessions, self._sessions = self._sessions or {}, None
+            if not (sessions := self._sessions):
+                return
             records = {}
-            with client.unslowed() if sessions else contextlib.nullcontext():
+            with client.unslowed(), contextlib.closing(self), contextlib.suppress(profiler.NotRecorded):
                 # The servers come last, so that they have all of any call that its worker has.
                 for task in sorted(sessions, key=lambda task: split_name(task)[0] == "ps"):
-                    with contextlib.suppress(profiler.NotRecorded):
-                        records[task] = self._record_of(task, sessions[task])
-            if sessions and len(records) == len(sessions):
+                    records[task] = sessions[task].stop(_TIMEOUT)
+                    self.fetched[task] += len(records[task])
                 self._records.append(records)
 
     def close(self) -> None:
         """Ends the sessions without waiting for their records."""
         sessions, self._sessions = self._sessions or {}, None
         for session in sessions.values():
-            with logfilter.diverted():
-                session.close()
+            session.close()
 
     def recorded(self) -> RecordedCalls:
         self.stop()
@@ -77,29 +77,20 @@ class Sampler:
             whole.calls |= trace.calls
         return RecordedCalls(traces)
 
-    def _start_here(self) -> dict[str, profiler.LocalSession | profiler.RemoteSession]:
-        if not profiler.warnings_about_collectives():
-            with contextlib.suppress(Error), logfilter.diverted():  # another profile is running
-                return {self._home: profiler.LocalSession(_LONGEST)}
-        return {}
-
-    def _start_on_tasks(self) -> dict[str, profiler.LocalSession | profiler.RemoteSession]:
-        cluster = api.running_cluster()
-        tasks = [task for task in (cluster.tasks if cluster else ()) if task.state in ("idle", "busy")]
-        sessions = {task.name: profiler.RemoteSession(task.address, task.device) for task in tasks}
+    def _start(self) -> None:
+        self._sessions = {task: profiler.RemoteSession(at, device_of(task)) for task, at in self._addresses().items()}
         with client.unslowed():
-            starts = [threads.in_background("sample", partial(s.start, _LONGEST, _TIMEOUT)) for s in sessions.values()]
-            for started in starts:
+            calls = [partial(session.start, _LONGEST, _TIMEOUT) for session in self._sessions.values()]
+            for started in [threads.in_background("sample", call) for call in calls]:
                 started.exception()
-        return dict(sessions)
+        time.sleep(profiler.START_DELAY)
 
-    def _record_of(self, task: str, session: profiler.LocalSession | profiler.RemoteSession) -> bytes:
-        with contextlib.closing(session), logfilter.diverted():
-            if isinstance(session, profiler.LocalSession):
-                return session.stop()
-            record = session.stop(_TIMEOUT)
-        self.fetched[task] += len(record)
-        return record
+    def _addresses(self) -> dict[str, str]:
+        if self._home == NOTEBOOK:
+            cluster = api.running_cluster()
+            return {it.name: it.address for it in (cluster.tasks if cluster else ()) if it.state in ("idle", "busy")}
+        # Through its server, because only that takes the option that records shapes.
+        return {} if profiler.warnings_about_collectives() else {self._home: this_task().target.removeprefix("grpc://")}
 
 
 def stop_all() -> None:

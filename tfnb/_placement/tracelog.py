@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from .._spec.names import NOTEBOOK, task_of
 from .._tf import devices, keras, tensors
-from .owners import GATHERS, GRADIENT, LAYER_OPS, SLICES, VALUE
+from .owners import DENSE_WRITES, GATHERS, GRADIENT, LAYER_OPS, SLICES, VALUE
 from .reconciliation import Overhead
 from .report import Certainty, Op, Reason, SourceLocation, Transfer
 from .steps import Step, StepCounter
@@ -22,7 +22,6 @@ from .steps import Step, StepCounter
 SIGNIFICANT_BYTES = 1000  # fewer are not worth a finding
 FEED = "a feed"
 _PY_FUNCTION_NOTE = "The ops inside a `tf.py_function` may be missing: it runs on a thread of TensorFlow's."
-_DENSE_WRITES = ("Assign", "ResourceApply")  # by the start of their type
 _DENSE_USES = (*LAYER_OPS, "Transpose", "Square", "Abs", "L2Loss")  # whose gradient is dense
 _LOOKS_AT_SHAPE = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 
@@ -61,7 +60,7 @@ class TracedVariable:
             self.is_used_densely = True
 
     def written_by(self, op_type: str, times: int = 1) -> None:
-        self.rewrites += times if op_type.startswith(_DENSE_WRITES) else 0
+        self.rewrites += times if op_type.startswith(DENSE_WRITES) else 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,14 +4,19 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._spec.names import NOTEBOOK, abbreviate
-from .._util import duration_text, group_by, plural
+from .._util import duration_text, group_by, listing, plural, size_text
+from .links import LinkUse
 from .spans import CALL, INPUT, TRANSFER, WAITING, Span, TaskTime, Track
 
 _STRAGGLER_RATIO = 2.0  # times its peers
 _SIGNIFICANT_SHARE = 0.3  # of the profile's length
 _SATURATED_SHARE = 0.6
+_FULL_LINK = 0.5  # of its rate
+_LARGE_TRANSFER = 100_000  # bytes, on average; with smaller ones, a server that is always in a transfer has time left
+_PARTITIONER = "`variable_partitioner=tf.distribute.experimental.partitioners.FixedShardsPartitioner(servers)`"
 _BLAME_SHARE = 0.75  # of all the waiting in collectives
 
 
@@ -22,19 +27,36 @@ class ProfileFinding:
     kind: str  # straggler, saturated or input
     task: str
     message: str
+    cause: str = ""  # of saturation: link, whole-table reads or optimizer
 
     def __repr__(self) -> str:
         return f"Finding(kind={self.kind!r}, task={self.task!r}, message={self.message!r})"
 
 
-def profile_findings(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: float) -> list[ProfileFinding]:
+class TableUse(NamedTuple):
+    """The bytes of a table's rows that were used, and those of the table that were read and written whole."""
+
+    name: str
+    task: str
+    used: int
+    read: int
+    written: int  # with its slots
+
+
+def profile_findings(
+    spans: Sequence[Span],
+    tasks: Mapping[str, TaskTime],
+    seconds: float,
+    links: Mapping[str, LinkUse],
+    tables: Sequence[TableUse],
+) -> list[ProfileFinding]:
     workers = [task for task in tasks if task != NOTEBOOK and not _is_ps(task)]
     if collectives := [span for span in spans if span.kind != CALL and span.in_collective]:
         # Fast workers wait for a slow one inside their own steps, so a step's length doesn't show who is slow.
         stragglers = list(_late_for_collectives(collectives, workers, seconds))
     else:
         stragglers = list(_slow_calls(spans, workers, seconds)) or list(_uneven_work(tasks, workers, seconds))
-    return [*stragglers, *_saturated(spans, tasks, seconds), *_input_bound(spans, tasks, seconds)]
+    return [*stragglers, *_saturated(spans, tasks, seconds, links, tables), *_input_bound(spans, tasks, seconds)]
 
 
 def _is_ps(task: str) -> bool:
@@ -93,23 +115,80 @@ def _uneven_work(tasks: Mapping[str, TaskTime], workers: Sequence[str], seconds:
             )
 
 
-def _saturated(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: float) -> Iterator[ProfileFinding]:
+def _saturated(
+    spans: Sequence[Span],
+    tasks: Mapping[str, TaskTime],
+    seconds: float,
+    links: Mapping[str, LinkUse],
+    tables: Sequence[TableUse],
+) -> Iterator[ProfileFinding]:
     for task, time in tasks.items():
         busy = time.compute + time.transfer
         if not _is_ps(task) or busy < _SATURATED_SHARE * seconds:
             continue
-        served = {span.peer for span in spans if span.task == task and span.kind == TRANSFER} & tasks.keys()
+        transfers = [span for span in spans if span.task == task and span.kind == TRANSFER]
+        served = {span.peer for span in transfers} & tasks.keys()
         clients = served - {NOTEBOOK} or served
         # Transfers that overlap with the clients' own work hold nobody up.
         stalled = sum(tasks[client].transfer + tasks[client].waiting for client in clients)
-        if stalled > sum(tasks[client].compute for client in clients):
+        if stalled <= sum(tasks[client].compute for client in clients):
+            continue
+        own = [table for table in tables if table.task == task]
+        if found := _whole_tables(own, transfers) or _optimizer(own, time) or _link(links.get(task), transfers):
+            cause, why, fix = found
             yield ProfileFinding(
                 "saturated",
                 task,
-                f"{task} is saturated: it is busy {busy / seconds:.0%} of the time, and those that it serves spend "
-                f"{stalled / len(clients) / seconds:.0%} on transfers and waiting. Spread the variables over more ps "
-                "tasks, or do more work a step.",
+                f"{task} is saturated by {why}. It is busy {busy / seconds:.0%} of the time, and those that it serves "
+                f"spend {stalled / len(clients) / seconds:.0%} on transfers and waiting. {fix}",
+                cause,
             )
+
+
+_Cause = tuple[str, str, str]  # its name, the evidence, and the fix with what it saves
+
+
+def _whole_tables(tables: Sequence[TableUse], transfers: Sequence[Span]) -> _Cause | None:
+    whole = [table for table in tables if table.read]
+    read, used = sum(table.read for table in whole), sum(table.used for table in whole)
+    if not read or 2 * read < sum(span.nbytes or 0 for span in transfers):
+        return None
+    return (
+        "whole-table reads",
+        f"whole-table reads: it sent {size_text(read)} of {_names(whole)}, of which {size_text(used)} was used",
+        "Pick the rows on the server, with `tf.gather(table, rows)`; for a Keras variable, with "
+        f"`tf.gather(table.value, rows)`. That saves {size_text(read - used)} of traffic.",
+    )
+
+
+def _optimizer(tables: Sequence[TableUse], time: TaskTime) -> _Cause | None:
+    if time.compute < time.transfer:
+        return None
+    why = f"the optimizer's work: it computes for {duration_text(time.compute)}, mostly {time.ops[0].op}"
+    if dense := [table for table in tables if table.written]:
+        written, used = sum(table.written for table in dense), sum(table.used for table in dense)
+        fix = (
+            f"Each update writes all of {_names(dense)} for a few rows. `keras.optimizers.SGD` with no momentum "
+            f"writes only those, which saves {size_text(written - used)} of writes."
+        )
+    else:
+        fix = f"Start more servers, and split the variables with {_PARTITIONER}. Two halve the work of each."
+    return "optimizer", why, fix
+
+
+def _link(link: LinkUse | None, transfers: Sequence[Span]) -> _Cause | None:
+    sizes = [span.nbytes for span in transfers if span.nbytes]
+    if link and link.share is not None:
+        why = f"its link, which is {link.share:.0%} full" if link.share >= _FULL_LINK else ""
+    else:
+        is_large = sum(sizes) >= _LARGE_TRANSFER * len(sizes) > 0
+        why = f"its link: it sent and received {size_text(sum(sizes))}" if is_large else ""
+    fix = f"Start more servers, and split the variables with {_PARTITIONER}. Two halve the traffic of each."
+    return ("link", why, fix) if why else None
+
+
+def _names(tables: Sequence[TableUse]) -> str:
+    return listing([f"`{name}`" for name in dict.fromkeys(table.name for table in tables)], most=3)
 
 
 def _input_bound(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: float) -> Iterator[ProfileFinding]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,21 +12,23 @@ from typing import TYPE_CHECKING
 from .._client.client import client
 from .._cluster import api
 from .._cluster.cluster import DEFAULT_PAUSE, Task, Tasks
+from .._errors import Error
 from .._launch.network import recording_settings
-from .._spec.names import NOTEBOOK, abbreviate_by
+from .._spec.names import COLLECTIVE_JOBS, NOTEBOOK, abbreviate, abbreviate_by
 from .._spec.options import require_seconds
 from .._util import duration_text, listing, logfilter, threads
+from .links import TrafficRecorder, link_uses, with_estimated_sizes
 from .result import Profile
 from .spans import spans_of
 
 if TYPE_CHECKING:
     from .._tf.profiler import RemoteSession
     from .._tf.xplane import Trace
+    from .functions import PlacedFunction
 
 DEFAULT_LIMIT = 30.0
 _START_TIMEOUT = 5.0
 _STOP_TIMEOUT = DEFAULT_PAUSE + 5
-_START_DELAY = 0.02  # a task's profiler begins to record a moment after it is claimed
 
 
 @contextlib.contextmanager
@@ -42,29 +45,42 @@ def profile(on: Tasks = None, *, limit: float = DEFAULT_LIMIT) -> Iterator[Profi
     client.open()
     result = Profile()
     with contextlib.closing(_ProfileRecorder(float(limit))) as recorder, recording_settings(client.network) as slowed:
-        with _unslowed():
+        with client.unslowed():
             recorder.start(tasks)
         try:
-            yield result
+            with recorder.calls.recording():
+                yield result
+        except KeyboardInterrupt:
+            recorder.may_place = False
+            raise
         finally:
             words = slowed()
-            with _unslowed():
+            with client.unslowed():
                 recorder.finish(result)
             result.notes[:0] = filter(None, [words])
 
 
-def _unslowed() -> contextlib.AbstractContextManager[None]:
-    """Keeps a slowed or cut link from delaying the profilers' own calls, and from losing a task's record."""
-    return client.network.notebook_exempt() if client.network else contextlib.nullcontext()
+def _trainers() -> list[str]:
+    """The members of all-reduce; none if a worker has several devices, whose collectives can't be told apart."""
+    cluster = api.running_cluster()
+    tasks = [task for task in cluster.tasks if task.job in COLLECTIVE_JOBS] if cluster else []
+    units = [Counter(device.partition(":")[0] for device in task._slot.devices) for task in tasks]
+    return [] if any(count > 1 for unit in units for count in unit.values()) else [task.name for task in tasks]
 
 
 class _ProfileRecorder:
     """The profiler sessions of the notebook and the tasks, which start and stop together."""
 
     def __init__(self, limit: float) -> None:
+        from .._placement import sampling
         from .._tf.profiler import LocalSession
+        from .functions import CallRecorder
 
+        sampling.stop_all()
+        self.calls = CallRecorder()
+        self.may_place = True  # that calls every task, so it would wait for one that does not answer
         self._limit = limit
+        self._traffic: TrafficRecorder | None = None
         self._length = limit + _START_TIMEOUT  # the first to start may have to wait for the last
         self._remote: dict[str, RemoteSession] = {}
         self._missing: dict[str, str] = {}  # why, by task
@@ -74,7 +90,7 @@ class _ProfileRecorder:
             self._local = LocalSession(self._length)
 
     def start(self, tasks: list[Task]) -> None:
-        from .._tf.profiler import NotRecorded, RemoteSession
+        from .._tf.profiler import START_DELAY, NotRecorded, RemoteSession
 
         for task in tasks:
             if task.state in ("idle", "busy"):
@@ -91,14 +107,19 @@ class _ProfileRecorder:
             except NotRecorded as reason:
                 self._missing[name] = str(reason)
                 self._remote.pop(name).close()
-        time.sleep(_START_DELAY)
+        time.sleep(START_DELAY)
+        self._traffic = TrafficRecorder(client.network, self._limit)
         self._began = time.time_ns()
 
     def finish(self, result: Profile) -> None:
         from .._tf import xplane
         from .._tf.profiler import Ended, NotRecorded, warnings_about_collectives
+        from .functions import table_uses
+        from .training import step_of
 
+        assert self._traffic
         ended = time.time_ns()
+        self._traffic.stop()
         stops = {
             name: threads.in_background("profile", partial(session.stop, _STOP_TIMEOUT))
             for name, session in self._remote.items()
@@ -123,10 +144,44 @@ class _ProfileRecorder:
             self._notes.append(f"This includes the tracing of {listing(traced)}, which a second run would not repeat.")
         self._notes += [f"Left out: {names}, which {why}." for why, names in abbreviate_by(self._missing).items()]
         end = max(end, self._began + 1000)
-        spans = spans_of(found, self._began, end)
+        functions = self._size_transfers(found)
+        spans, seconds = spans_of(found, self._began, end), (end - self._began) / 1e9
+        if (traffic := self._traffic.traffic) is not None:
+            spans = with_estimated_sizes(spans, traffic)
+            rates = {task: link.rate for task, link in (self._traffic.links or {}).items()}
+            result.links = link_uses(list(found), traffic, rates, seconds)
         if (cautions := warnings_about_collectives()) and (lost_a_task or any(span.in_collective for span in spans)):
             self._notes += cautions
-        result._fill(list(found), spans, (end - self._began) / 1e9, self._notes)
+        result._fill(list(found), spans, seconds, self._notes, list(table_uses(functions)))
+        try:
+            result._step = step_of(found, functions, self._whole_cluster(found), self._traffic.links)
+        except Error as error:
+            result._step = Error(error.cause, error.fix)  # with no traceback, which would keep the traces alive
+
+    def _size_transfers(self, traces: dict[str, Trace]) -> list[PlacedFunction]:
+        from .._placement import collectives
+        from .._placement.measured_sizes import RecordedCalls
+
+        members = _trainers()
+        for task, op in ((task, op) for task, trace in traces.items() for op in trace.ops if op.shapes and members):
+            kind = collectives.kind_of(op.type)
+            if kind and kind != collectives.BROADCAST and (nbytes := op.first_input_bytes) is not None:
+                legs = collectives.legs(kind, members, len(members))
+                op.nbytes = round(sum(nbytes * leg.factor for leg in legs if leg.source == task))
+        is_silent = any(client.is_silent(instance) for instance in client.latest.values())
+        return self.calls.placed(RecordedCalls(traces)) if self.may_place and not is_silent else []
+
+    def _whole_cluster(self, traces: dict[str, Trace]) -> list[str]:
+        """The names of the cluster's tasks. Raises if the profile can't stand for training on them."""
+        from .training import no_step
+
+        cluster = api.running_cluster()
+        names = [task.name for task in cluster.tasks] if cluster else []
+        if missing := abbreviate(name for name in names if name not in traces and not name.startswith("evaluator:")):
+            raise Error(f"The profile leaves out {missing}.", "Profile all tasks, while they all run: %%tfprofile")
+        if not names:
+            raise no_step(", and no cluster")
+        return names
 
     def _align_clock(self, name: str, trace: Trace) -> Trace:
         """Shifts a task's trace onto the notebook's clock, if the two differ.
@@ -146,6 +201,8 @@ class _ProfileRecorder:
         return trace
 
     def close(self) -> None:
+        if self._traffic:
+            self._traffic.stop()
         with logfilter.diverted():
             self._local.stop()
         for session in self._remote.values():

@@ -41,6 +41,8 @@ class Span:
     start: float
     end: float
     peer: str = ""  # the other end of a transfer, or what is waited for
+    nbytes: int | None = None  # of a transfer; of a collective, those that this task sends
+    is_estimate: bool = False  # whether they are only its share of its link's traffic
 
     @property
     def seconds(self) -> float:
@@ -60,14 +62,14 @@ class Span:
 def spans_of(traces: Mapping[str, Trace], start: int, end: int) -> list[Span]:
     """The traces' spans in order of their starts, cut to the window, which is in nanoseconds on their common clock."""
     spans = [
-        Span(task, kind, op, name, (max(first, start) - start) / 1e9, (min(last, end) - start) / 1e9, peer)
-        for task, kind, op, name, first, last, peer in _SpanClassifier(traces).raw_spans()
+        Span(task, kind, op, name, (max(first, start) - start) / 1e9, (min(last, end) - start) / 1e9, *rest)
+        for task, kind, op, name, first, last, *rest in _SpanClassifier(traces).raw_spans()
         if max(first, start) < min(last, end)
     ]
     return sorted(spans, key=lambda span: span.start)
 
 
-_RawSpan = tuple[str, str, str, str, int, int, str]  # a span's fields, with raw times
+_RawSpan = tuple[str, str, str, str, int, int, *tuple[Any, ...]]  # a span's fields, with raw times
 
 
 class _SpanClassifier:
@@ -120,9 +122,9 @@ class _SpanClassifier:
         if not earlier and op.end >= self._traces[task].stop:
             sent = op.end  # it never came
         yield task, WAITING, op.type, name, op.start, sent, source
-        yield task, TRANSFER, op.type, name, sent, op.end, source
+        yield task, TRANSFER, op.type, name, sent, op.end, source, op.nbytes
         if source in self._traces:
-            yield source, TRANSFER, "_Send", name, sent, op.end, task
+            yield source, TRANSFER, "_Send", name, sent, op.end, task, op.nbytes
 
     def _collective(self, task: str, op: Event) -> Iterator[_RawSpan]:
         """Splits a collective into waiting, until its last member joins, and then a transfer."""
@@ -136,7 +138,7 @@ class _SpanClassifier:
         if last == task and op.end >= self._traces[task].stop:
             joined, last = op.end, TASKS
         yield task, WAITING, op.type, op.name, op.start, joined, last
-        yield task, TRANSFER, op.type, op.name, joined, op.end, ""
+        yield task, TRANSFER, op.type, op.name, joined, op.end, "", op.nbytes
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,12 @@ def existing() -> list[str]:
     return list(current.devices())
 
 
+def resolve(request: str) -> str:
+    """The device that a request leads to, for an op or a call that has no tensor to show it."""
+    task = request.partition("/device:")[0]
+    return next(device for wish in (request, task, "") for device in existing() if satisfies(device, wish))
+
+
 @contextlib.contextmanager
 def strict() -> Iterator[None]:
     """Turns soft placement off. The public getter can't tell "on" from "never set", which graphs treat as off."""

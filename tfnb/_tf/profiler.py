@@ -20,6 +20,8 @@ from tensorflow.tsl.profiler.protobuf import profiler_options_pb2
 from .._errors import Error
 from .context import release
 
+START_DELAY = 0.02  # a task's profiler begins to record a moment after it is claimed
+
 _EVERY_OP = 3  # lower levels leave out sends, receives and the ends of asynchronous ops
 _IN_USE = "Another profiling session active"
 # Fields of profiler_service.proto, for which TensorFlow ships no Python classes.
@@ -52,7 +54,10 @@ def warnings_about_collectives() -> list[str]:
 
 
 class LocalSession:
-    """A recording of this process, which starts at once and ends by itself after `seconds`."""
+    """A recording of this process, which starts at once and ends by itself after `seconds`.
+
+    TensorFlow's binding ignores the level that it is given, so this has no cheap ops and no shapes.
+    """
 
     def __init__(self, seconds: float) -> None:
         self._folder = f"{_MEMORY_FOLDER}/{secrets.token_hex(8)}"
@@ -82,9 +87,6 @@ class LocalSession:
                         self._trace = file.read()
                 tf.io.gfile.rmtree(self._folder)
             return self._trace
-
-    def close(self) -> None:
-        self.stop()
 
 
 class RemoteSession:

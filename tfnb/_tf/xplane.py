@@ -42,13 +42,17 @@ class Event:
     producer: str = ""  # of a receive: the node whose output it is
     consumer: str = ""  # and a node that takes it
     shapes: str = ""  # of the inputs of such a node, or of a collective
-    nbytes: int | None = None  # of a receive, once its function's graph has told
+    nbytes: int | None = None  # of a receive or a collective, once that has been worked out
 
     @property
     def inputs(self) -> list[Input | None]:
         """None stands for a resource or a variant."""
         matches = (_INPUT.fullmatch(text) for text in self.shapes[1:-1].split(";")) if self.shapes else ()
         return [match and _input(match["dtype"], match["shape"]) for match in matches]
+
+    @property
+    def first_input_bytes(self) -> int | None:
+        return next((each and each.nbytes for each in self.inputs), None)
 
 
 def _input(dtype: str, shape: str) -> Input:

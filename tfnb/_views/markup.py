@@ -40,6 +40,11 @@ def state_label(state: str) -> str:
     return f'<span class="tfnb-state tfnb-{escape(state)}">{escape(state)}</span>'
 
 
+def prose(text: str) -> str:
+    """A message as HTML, with what stands between backticks as code."""
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
+
+
 def problem_html(text: str) -> str:
     return f'<pre class="tfnb-problem">{escape(text)}</pre>' if text else ""
 

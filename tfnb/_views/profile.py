@@ -10,17 +10,18 @@ from typing import Any
 import anywidget
 import traitlets
 
-from .._profile.result import Profile, perfetto_json
-from .._profile.spans import KINDS, TaskTime
+from .._profile.result import LINK_HEADINGS, Profile, link_rows, perfetto_json
+from .._profile.spans import KINDS, TRANSFER, TaskTime
 from .._util import duration_text
 from .live import has_widgets, replace, show, show_static_fallback, show_widget
-from .markup import Bundle, as_image, standalone, static_text, task_label
+from .markup import Bundle, as_image, prose, standalone, static_text, task_label
 from .timeline import COLOURS, TimelineChart
 
 _STATIC_WIDTH = 860
 _WIDTHS = (320, 4000)
 _SHORTEST_WINDOW = 1e-5
 _TOP_OPS = 3
+_NUMBER_CELL = '<td class="tfnb-number">{}</td>'
 _MOST_LIVE = 8  # older views turn into their pictures, and let go of their data
 _BUTTONS = (
     ("out", "\N{MINUS SIGN}", "Zoom out"),
@@ -100,13 +101,13 @@ def _panel(profile: Profile, start: float, end: float, chart: str, tools: str = 
     length = duration_text(profile.seconds)
     if end - start < profile.seconds:
         length = f"{duration_text(end - start)} of {length}"
-    findings = "".join(f'<div class="tfnb-verdict">{escape(finding.message)}</div>' for finding in profile.findings)
+    findings = "".join(f'<div class="tfnb-verdict">{prose(finding.message)}</div>' for finding in profile.findings)
     notes = "".join(f'<div class="tfnb-note tfnb-margin">{escape(note)}</div>' for note in profile.notes)
     key = " ".join(f'<span><span style="color:{COLOURS[kind]}">■</span> {kind}</span>' for kind in KINDS)
     return (
         f'<div class="tfnb-measured"><div class="tfnb-heading"><b>Profile</b> <span class="tfnb-length">{length}</span>'
         f' <span class="tfnb-key">{key} <span>□ Python or idle</span></span>{tools}</div>'
-        f"{findings}{chart}{_table(profile, start, end)}{notes}</div>"
+        f"{findings}{chart}{_table(profile, start, end)}{_links(profile)}{notes}</div>"
     )
 
 
@@ -121,6 +122,22 @@ def _table(profile: Profile, start: float, end: float) -> str:
         f'<div class="tfnb-sums"><table><thead><tr><th>Task</th><th></th>{shares}<th>Mostly for</th><th>Top ops</th>'
         f"</tr></thead><tbody>{''.join(rows)}</tbody></table></div>"
     )
+
+
+def _links(profile: Profile) -> str:
+    def load(share: float | None, text: str) -> str:
+        bar = f'<i style="width:{min(share or 0, 1):.1%};background:{COLOURS[TRANSFER]}"></i>'
+        return text if share is None else f'<span class="tfnb-shares">{bar}</span> {text}'
+
+    rows = []
+    for task, sent, sent_load, received, received_load in link_rows(profile):
+        link = profile.links[task]
+        cells = [sent, load(link.sent_share, sent_load), received, load(link.received_share, received_load)]
+        rows.append(f"<tr><td>{task_label(task)}</td>{''.join(map(_NUMBER_CELL.format, cells))}</tr>")
+    first, *others = (heading.capitalize() for heading in LINK_HEADINGS)
+    head = f"<th>{first}</th>" + "".join(f'<th class="tfnb-number">{heading}</th>' for heading in others)
+    table = f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
+    return f'<div class="tfnb-sums tfnb-links">{table}</div>' if rows else ""
 
 
 def _row(task: str, time: TaskTime, seconds: float) -> str:

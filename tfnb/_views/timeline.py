@@ -8,7 +8,7 @@ import numpy as np
 
 from .._profile.result import Profile
 from .._profile.spans import CALL, COMPUTE, KINDS, TRANSFER, WAITING, Span, Track
-from .._util import duration_text
+from .._util import duration_text, size_text
 from .markup import colour_of, gridline, svg, svg_text
 
 # They differ in lightness too, for readers who can't tell the hues apart.
@@ -109,4 +109,6 @@ def _tip(span: Span) -> str:
     details = [span.op] if span.kind == WAITING and span.op != "_Recv" else []
     details += [span.name] if span.name != span.op else []
     times = f"{span.kind} on {span.task}: {duration_text(span.seconds)}, from {duration_text(span.start)}"
+    if span.nbytes:
+        details.append(f"{'about ' * span.is_estimate}{size_text(span.nbytes)}{' sent' * span.in_collective}")
     return "\n".join([span.label, *details, times])

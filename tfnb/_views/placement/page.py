@@ -1,7 +1,6 @@
 """The placement report as one page: picture, findings, marked source, ops, and what could not be seen."""
 
 import base64
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from html import escape
@@ -12,23 +11,21 @@ from ..._placement.report import (
     PlacementReport,
     SourceLocation,
     Transfer,
-    arrows,
     breakdowns,
     bytes_text,
     definition_text,
     headline,
+    heavy_arrows,
     location_text,
     measured_text,
-    total_bytes,
 )
 from ..._util import group_by, plural
-from ..markup import Bundle, standalone, static_text, task_label
+from ..markup import Bundle, prose, standalone, static_text, task_label
 from .ids import ElementIds, pickable
 from .lanes import picture
 from .table import table_html
 
 _MOST_ARROWS = 14
-_MOST_PAIRS = 40
 _MOST_UNFOLDED_FINDINGS = 4
 _MOST_DEFINITIONS = 60
 _MOST_MARKS = 3
@@ -54,11 +51,8 @@ _TITLES = {
 
 def report_bundle(report: PlacementReport) -> Bundle:
     ids = ElementIds(report)
-    groups = arrows(report.transfers, _MOST_ARROWS)
-    left_out = ""
-    if len(groups) > _MOST_PAIRS:
-        left_out = f'<div class="tfnb-note">and {len(groups) - _MOST_PAIRS:,} lighter arrows, in report.transfers</div>'
-        groups = sorted(groups, key=lambda group: -total_bytes(group))[:_MOST_PAIRS]
+    groups, left_out = heavy_arrows(report.transfers, _MOST_ARROWS)
+    left_out = left_out and f'<div class="tfnb-note">{escape(left_out)}</div>'
     ids.arrows = {transfer: f"a{number}" for number, group in enumerate(groups) for transfer in group}
     # In this order, because each part links to those before it.
     source, table = _source(report, ids), table_html(report, ids)
@@ -72,7 +66,7 @@ def report_bundle(report: PlacementReport) -> Bundle:
     findings = "".join(cards[:_MOST_UNFOLDED_FINDINGS])
     if rest := cards[_MOST_UNFOLDED_FINDINGS:]:
         findings += f"<details><summary>{plural(len(rest), 'more finding')}</summary>{''.join(rest)}</details>"
-    unseen = "".join(f'<div class="tfnb-note"><b>Not seen.</b> {_prose(note)}</div>' for note in report.unseen)
+    unseen = "".join(f'<div class="tfnb-note"><b>Not seen.</b> {prose(note)}</div>' for note in report.unseen)
     if measured := measured_text(report):
         unseen = f'<div class="tfnb-note">{escape(measured)}</div>{unseen}'
     body = (
@@ -89,12 +83,12 @@ def _finding(finding: PlacementFinding, ids: ElementIds) -> str:
     number = ids.number(finding)
     locations = [finding.site, *(thing.site for thing in finding.ops), *(thing.site for thing in finding.transfers)]
     attributes = pickable(f"f{number}", ids.related_to(locations, finding.ops, finding.transfers))
-    saving = f"<div><b>Saves.</b> {_prose(finding.saving)}</div>" if finding.saving else ""
+    saving = f"<div><b>Saves.</b> {prose(finding.saving)}</div>" if finding.saving else ""
     return (
         f'<div class="tfnb-finding tfnb-is-{finding.severity}" {attributes}>'
         f"<div>{_badge(finding, number)} <b>{_TITLES[finding.kind]}</b> "
         f'<span class="tfnb-note">{escape(location_text(finding.site))}</span></div>'
-        f"<div>{_prose(finding.message)}</div><div><b>Fix.</b> {_prose(finding.fix)}</div>{saving}</div>"
+        f"<div>{prose(finding.message)}</div><div><b>Fix.</b> {prose(finding.fix)}</div>{saving}</div>"
     )
 
 
@@ -107,10 +101,6 @@ def _breakdowns(report: PlacementReport) -> str:
         for headings, *rows in breakdowns(report)
     ]
     return f'<div class="tfnb-bytes">{"".join(tables)}</div>' if tables else ""
-
-
-def _prose(text: str) -> str:
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
 @dataclass
