@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from ._cluster.results import AsyncResult as AsyncResult
     from ._engine.local_copy import local_copy as local_copy
     from ._engine.this_task import ThisTask as ThisTask, this_task as this_task
+    from ._forecast.api import forecast as forecast
+    from ._forecast.result import Forecast as Forecast
     from ._inspection import Logs as Logs, Stacks as Stacks, logs as logs, stack as stack
     from ._keras.install import patch_keras as patch_keras
     from ._launch.tasks import TaskState as TaskState
@@ -43,6 +45,8 @@ _NAMES_BY_MODULE = {
     "_cluster.metrics": ("Curve",),
     "_engine.local_copy": ("local_copy",),
     "_engine.this_task": ("ThisTask", "this_task"),
+    "_forecast.api": ("forecast",),
+    "_forecast.result": ("Forecast",),
     "_inspection": ("Logs", "Stacks", "logs", "stack"),
     "_keras.install": ("patch_keras",),
     "_launch.tasks": ("TaskState",),

@@ -24,9 +24,11 @@ def load(shell: Any) -> None:
     from .._bench.measure import Rates
     from .._client.client import client
     from .._engine import modules as user_modules
+    from .._forecast.result import Forecast
     from .._magics import cluster, device, measure, network, placement, scripts, tasks
     from .._magics.base import Magic
     from .._profile.result import Profile
+    from .._views.forecast import forecast_bundle
     from .._views.profile import show_profile
     from .._views.rates import show_rates
     from . import completion, tracebacks
@@ -43,6 +45,7 @@ def load(shell: Any) -> None:
     # Results are plain data that know nothing of views, so IPython is told how to show them.
     shell.display_formatter.ipython_display_formatter.for_type(Profile, show_profile)
     shell.display_formatter.ipython_display_formatter.for_type(Rates, show_rates)
+    shell.display_formatter.mimebundle_formatter.for_type(Forecast, forecast_bundle)
     hooks = CellHooks()
     for event, callback in (("pre_run_cell", hooks.before_cell), ("post_run_cell", hooks.after_cell)):
         shell.events.register(event, callback)

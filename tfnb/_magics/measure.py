@@ -1,12 +1,17 @@
-"""``%%tfprofile`` and ``%tfbench``."""
+"""``%%tfprofile``, ``%tfforecast`` and ``%tfbench``."""
 
 import argparse
 from typing import Any
 
 from .._bench.measure import DEFAULT_ROUNDS, DEFAULT_SIZES, bench
+from .._errors import Error
+from .._forecast.api import forecast
 from .._profile.record import DEFAULT_LIMIT, profile
 from .._spec.command import Completes, Option, is_python_name, seconds, whole_number
-from .._views.live import progress
+from .._spec.network import rate_and_delay
+from .._util import did_you_mean
+from .._views.forecast import forecast_bundle
+from .._views.live import progress, show
 from .._views.profile import show_profile
 from .._views.rates import show_rates
 from .base import Invocation, magic
@@ -47,6 +52,36 @@ def tfprofile(call: Invocation) -> Any:
         if result and result.tasks:
             call.keep(given.output, result)
             show_profile(result)
+
+
+@magic(
+    "%tfforecast PROFILE",
+    Option("--workers COUNTS", "such as 16, 1,2,4 or 1-64; by default up to 64"),
+    Option("--ps COUNTS", "the numbers of parameter servers to compare with all-reduce; by default 1,2,4"),
+    Option("--network RATE[,DELAY]", "each task's link, such as 10Gbit,0.1ms; by default that of the profile"),
+    _OUTPUT,
+    at_least=1,
+    at_most=1,
+    completes=Completes.NOTEBOOK_NAMES,
+)
+def tfforecast(call: Invocation) -> None:
+    """Estimate how fast profiled training runs on other clusters, whose tasks each have a machine of their own.
+
+    PROFILE is the name of a %%tfprofile of some steps of training, under either strategy.
+
+        %tfforecast profile --workers 1-64 --ps 1,2,4 --network 10Gbit,0.1ms
+    """
+    __tracebackhide__ = True
+    given = call.parse()
+    if given.text not in call.namespace:
+        raise Error(
+            f"The notebook has no name {given.text!r}.{did_you_mean(given.text, call.namespace)}",
+            "Keep a profile of some steps of training under a name: %%tfprofile -o profile",
+        )
+    rate, delay = (None, None) if given.network is None else rate_and_delay([given.network])
+    result = forecast(call.namespace[given.text], workers=given.workers, ps=given.ps, bandwidth=rate, latency=delay)
+    call.keep(given.output, result)
+    show(forecast_bundle(result))
 
 
 def _megabytes(text: str) -> list[float]:

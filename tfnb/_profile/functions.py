@@ -22,6 +22,7 @@ from .findings import TableUse
 
 _LOOKS_AT_SHAPE = ("Shape", "ShapeN", "Size")
 _SPARSE_SHARE = 0.1
+_COMPARED_CALLS = 4
 
 
 @dataclass
@@ -32,12 +33,13 @@ class CalledFunction:
     inputs: Sequence[Any]
     scope: str
     clocks: list[float] = field(default_factory=list)  # this process's CPU time at each call
+    renewed: set[int] = field(default_factory=set)  # the inputs that a later call had another tensor for
 
-    @property
-    def argument_bytes(self) -> int:
-        """Those that go from the notebook to the caller."""
-        own = [it for it in self.inputs if it.dtype != tf.resource and task_of(it.device) == NOTEBOOK]
-        return sum(text_bytes(tensors.contents_of(it)) if it.dtype == tf.string else bytes_of(it) or 0 for it in own)
+    def argument_sizes(self) -> list[int]:
+        """The bytes of those that go from the notebook to the caller at each call. It keeps a copy of the others."""
+        renewed = (self.inputs[index] for index in self.renewed)
+        own = [it for it in renewed if it.dtype != tf.resource and task_of(it.device) == NOTEBOOK]
+        return [text_bytes(tensors.contents_of(it)) if it.dtype == tf.string else bytes_of(it) or 0 for it in own]
 
 
 @dataclass
@@ -98,7 +100,10 @@ class CallRecorder:
     def _note(self, function: Any, inputs: Sequence[Any]) -> None:
         if (name := function.name.decode()) not in self._called:
             self._called[name] = CalledFunction(function, inputs, devices.requested())
-        self._called[name].clocks.append(time.process_time())
+        called = self._called[name]
+        called.clocks.append(time.process_time())
+        if len(called.clocks) <= _COMPARED_CALLS:
+            called.renewed.update(index for index, it in enumerate(inputs) if it is not called.inputs[index])
 
     def placed(self, recorded: RecordedCalls) -> list[PlacedFunction]:
         """Those that sent tensors between tasks. It also sets the sizes of their receives in the traces."""

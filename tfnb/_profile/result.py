@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from .._errors import Error
-from .._forecast.step import Step
 from .._util import duration_text, group_by, size_text, table_text
 from .findings import ProfileFinding, TableUse, profile_findings
 from .links import LinkUse
 from .spans import CALL, KINDS, Span, TaskTime, TaskTracks
+from .step import Step
 
 LINK_HEADINGS = ["link", "sent", "load", "received", "load"]
 

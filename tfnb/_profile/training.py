@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from .._errors import Error
-from .._forecast.step import Collective, Step, Weight
 from .._placement import collectives, inventory, owners
 from .._spec.names import NOTEBOOK, split_name, task_of
 from .._spec.network import LinkSettings
@@ -15,11 +14,14 @@ from .._tf.partitions import Node, PlacedGraph
 from .._tf.xplane import Event, Trace
 from .._util import group_by, plural
 from .functions import Crossing, PlacedFunction
+from .step import Collective, Step, Weight
 
 _FEWEST_STEPS = 3
+# As counted under a long delay. A call goes to the worker and back, and the worker has the servers clean up after it.
+_HOPS_OF_A_CALL, _HOPS_OF_AN_ARGUMENT, _HOPS_OF_A_FETCH = 4, 2, 6
 _FIX = (
-    "Profile 20 or more steps of training that has run before: `model.fit`, or `coordinator.schedule` and `join`, under "
-    "ParameterServerStrategy; or %%tfprofile above a %%tftask cell that trains with all-reduce on 2 or more workers."
+    "Profile 20 or more steps of training that has run before: `model.fit`, or `coordinator.schedule` and `join`, "
+    "under ParameterServerStrategy. For all-reduce, put %%tfprofile above a %%tftask cell that trains on 2 workers."
 )
 
 
@@ -78,6 +80,8 @@ def _on_servers(traces: Mapping[str, Trace], function: PlacedFunction, link: Lin
     clocks = function.called.clocks
     stride = max(1, min(len(clocks) // 4, 8))  # calls come in bursts
     coordinator = statistics.median(later - earlier for earlier, later in zip(clocks, clocks[stride:], strict=False))
+    arguments = function.called.argument_sizes()
+    around = _HOPS_OF_A_CALL + _HOPS_OF_AN_ARGUMENT * len(arguments) + _HOPS_OF_A_FETCH * _fetches(traces, numbers)
     return Step(
         workers=sum(map(bool, starts.values())),
         servers=servers,
@@ -87,20 +91,18 @@ def _on_servers(traces: Mapping[str, Trace], function: PlacedFunction, link: Lin
         compute=busy[True] / steps_a_call,
         server_compute=busy[False] / steps_a_call,
         coordinator_compute=coordinator / stride / steps_a_call,
-        batch_bytes=function.called.argument_bytes / steps_a_call,
-        steps_a_call=steps_a_call,
-        depth=_depth(function.graph),
-        fetches=_fetches(traces, numbers) / len(numbers),
+        batch_bytes=sum(arguments) / steps_a_call,
+        hops=around / steps_a_call + _hops_inside(function.graph, function.caller),
         weights=_weights(function, steps_a_call),
     )
 
 
-def _fetches(traces: Mapping[str, Trace], calls: set[int]) -> int:
-    """How many results the notebook fetched from the workers while those calls ran."""
+def _fetches(traces: Mapping[str, Trace], calls: set[int]) -> float:
+    """How many results the notebook fetched from the workers, for each of those calls."""
     own = [call for trace in traces.values() for call in trace.functions if call.call in calls]
     first, last = min(call.start for call in own), max(call.end for call in own)
     sends = (op for task, trace in traces.items() if _is_worker(task) for op in trace.ops if op.type == "_Send")
-    return sum(not op.call and first < op.start < last + (last - first) / len(own) for op in sends)
+    return sum(not op.call and first < op.start < last + (last - first) / len(own) for op in sends) / len(own)
 
 
 def _weights(function: PlacedFunction, steps_a_call: float) -> tuple[Weight, ...]:
@@ -131,20 +133,29 @@ def _weights(function: PlacedFunction, steps_a_call: float) -> tuple[Weight, ...
     return tuple(weights)
 
 
-def _depth(graph: PlacedGraph) -> int:
-    """The most transfers in a row, each of which has to wait for the one before."""
-    waiting: Counter[Node] = Counter(
-        after for node in graph.nodes for after in node.followers if node.type != "NextIteration"
-    )
-    depths = Counter[Node]()
+def _hops_inside(graph: PlacedGraph, caller: str) -> int:
+    """The messages in a row from the start of a step on its worker to its end.
+
+    The other tasks start one hop late, a tensor is sent only once it has been asked for, and their end is reported.
+    """
+
+    def start(node: Node) -> int:
+        return int(task_of(node.device) != caller)
+
+    def followers(node: Node) -> list[Node]:
+        return [] if node.type == "NextIteration" else node.followers
+
+    waiting = Counter(after for node in graph.nodes for after in followers(node))
+    times = {node: start(node) for node in graph.nodes}
     ready = [node for node in graph.nodes if not waiting[node]]
     while ready:
         node = ready.pop()
-        for after in node.followers if node.type != "NextIteration" else ():
-            depths[after] = max(depths[after], depths[node] + (task_of(node.device) != task_of(after.device)))
+        for after in followers(node):
+            crosses = task_of(node.device) != task_of(after.device)
+            times[after] = max(times[after], max(times[node], start(after) + 1) + 1 if crosses else times[node])
             waiting[after] -= 1
             ready += [] if waiting[after] else [after]
-    return max(depths.values(), default=0)
+    return max(time + start(node) for node, time in times.items())
 
 
 def _of_all_reduce(traces: Mapping[str, Trace], link: LinkSettings) -> Step:

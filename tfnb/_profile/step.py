@@ -40,6 +40,4 @@ class Step:
     server_compute: float = 0.0
     coordinator_compute: float = 0.0
     batch_bytes: float = 0.0  # that the coordinator sends
-    steps_a_call: float = 1
-    depth: int = 2  # transfers in a row, in one call
-    fetches: float = 0.0  # of results, after each call
+    hops: float = 8  # messages in a row, each of which waits for the one before; by default, those of a plain step
