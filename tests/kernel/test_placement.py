@@ -165,19 +165,34 @@ def test_tf1_session_gives_real_counts(trace, nb, resource):
     assert counts["MatMul"] == ("worker:0", 2, 4) and counts["Tanh"] == ("worker:0", 6, 5)
 
 
-def test_what_a_coordinator_schedules_is_declared_unseen(trace, nb):
-    nb.run("""
-        strategy = tf.distribute.ParameterServerStrategy(tfnb.current().resolver())
-        coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
-    """)
-    traced = trace("assert coordinator.schedule(tf.function(lambda: tf.reduce_sum(w))).fetch() == 7840")
-    assert "ClusterCoordinator" in traced.unseen and "Sum" not in [kind for kind, *_ in traced.ops]
-    nb.run("del coordinator, strategy\n%tfcluster stop")
+@pytest.mark.parametrize("fetch", ["np.asarray(y)", "np.sum(y)", "ThreadPoolExecutor().submit(y.numpy).result()"])
+def test_what_no_traced_op_explains_is_a_transfer_all_the_same(trace, nb, fetch):
+    nb.run("from concurrent.futures import ThreadPoolExecutor")
+    traced = trace(f"with tf.device(W0):\n    y = tf.ones(8000)\n{fetch};")
+    ((source, destination, nbytes, line),) = traced.transfers
+    assert (source, destination, line) == ("worker:0", "notebook", None) and nbytes == pytest.approx(32_000, rel=0.03)
+    assert "worker:0 → notebook: 32 kB, not attributed" in traced.cell.text
+    assert "32 kB is data that no traced op explains" in traced.cell.data("text/html")[0]
 
 
-def test_numpys_own_fetch_is_declared_unseen(trace):
-    traced = trace("with tf.device(W0):\n    y = tf.ones(999)\nnp.asarray(y);")
-    assert not traced.transfers and "np.asarray" in traced.unseen
+def test_nothing_crossed_is_said_only_if_nothing_was_measured(trace, nb):
+    nb.run("with tf.device(W0): y = tf.ones(4)\nx * 2")
+    assert "no transfer seen" in trace("np.sum(y);").cell.text and nb.value("report.measured['worker:0', 'notebook']")
+    nb.run("%tfcluster stop")
+    assert "nothing crossed the network" in trace("x * 2;").cell.text
+    nb.run("%tfcluster start 1 --direct")
+    traced = trace("x * 2;")
+    assert "nothing crossed" not in traced.cell.text and "not measured" in traced.unseen
+
+
+def test_a_report_that_has_more_than_was_measured_says_so(trace, nb):
+    nb.run("with tf.device(W0): far = tf.ones(100_000)\nwith tf.device(W1): far * 2")
+    assert "only" not in trace("with tf.device(W1): far * 2").unseen  # which is marked as an upper bound
+    nb.run(
+        "from tfnb._placement.reconciliation import Overhead, reconcile\nreport.transfers[0].certainty = "
+        "type(report.transfers[0].certainty).EXACT\nreconcile(report, report.measured, Overhead())"
+    )
+    assert "was measured where the report has 400 kB" in nb.value("report.unseen[-1]")
 
 
 def test_magics_inside_magics_keep_the_cells_line_numbers(trace, nb):
@@ -202,16 +217,6 @@ def test_inside_a_task_cell(no_cluster):
         [("soft-placement", 6)],
         [],
     ]
-
-
-def test_collectives_are_declared_unseen(nb):
-    text = nb.run("""
-        %%tftask
-        %%tfplacement
-        strategy = tf.distribute.MultiWorkerMirroredStrategy()
-        tf.function(lambda: strategy.reduce("sum", strategy.run(lambda: tf.ones(2)), axis=None))()
-    """).text
-    assert text.count("collective ops") == 2 and "nothing crossed" not in text
 
 
 def test_loaded_saved_model(trace, nb):

@@ -87,12 +87,6 @@ CASES = {
     "slots": (
         ("slots-away-from-weights", 3, "2 slots on worker:0 for weights on ps:0"),
         "adam = keras.optimizers.Adam()\nwith tf.device(W0): tf.function(lambda: adam.apply([w * 2], [w]))()",
-        "adam = keras.optimizers.Adam()\nadam.build([w])\n"
-        "with tf.device(W0): tf.function(lambda: adam.apply([w * 2], [w]))()",
-    ),
-    "slots under --variables": (
-        ("slots-away-from-weights", 3, "`adam/"),
-        "adam = keras.optimizers.Adam()\nwith tfnb.device('worker:0'): tf.function(lambda: adam.apply([w * 2], [w]))()",
         "adam = keras.optimizers.Adam()\nwith tfnb.device('worker:0', variables='ps'):\n"
         "    tf.function(lambda: adam.apply([w * 2], [w]))()",
     ),

@@ -77,7 +77,7 @@ def test_a_worker_that_is_late_for_collectives_is_a_straggler(nb):
     assert "worker:1 is a straggler: worker:0 waited for it" in cell.text
     assert nb.value("report.notes") == []
     assert nb.value("report.tasks['worker:0'].waits['worker:1']") > 1
-    assert nb.value("sum(s.kind == 'transfer' and s.task == 'worker:1' for s in report.spans)") == 3
+    assert nb.value("[s.nbytes for s in report.spans if s.kind == 'transfer' and s.task == 'worker:1']") == [4000] * 3
 
     nb.run("with tfnb.profile() as report: tfnb.current().run('time.sleep(1.5); step(); None')")
     assert findings(nb) == []
@@ -251,3 +251,64 @@ def test_without_a_cluster_the_notebook_is_profiled(no_cluster):
 def test_bad_lines_fail_before_the_cell_runs(nb, line, complaint):
     cell = nb.fail(f"%%tfprofile {line}\nprint('it', 'ran')", "Error")
     assert complaint in cell.text and "it ran" not in cell.text
+
+
+TABLE_TRAINING = """
+import keras
+tf.get_logger().setLevel("ERROR")
+def training(look_up, optimizer):
+    with strategy.scope():
+        table = keras.Variable(tf.ones([200_000, 16]))
+        optimizer = eval(optimizer)()
+        optimizer.build([table])
+    def learn():
+        rows = tf.random.uniform([256], 0, 200_000, tf.int32)
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(eval(look_up, {"tf": tf, "table": table, "rows": rows}) ** 2)
+        optimizer.apply(tape.gradient(loss, [table]), [table])
+    step = tf.function(lambda: strategy.run(learn), autograph=False)
+    train(step, 4)
+    with tfnb.profile() as report:
+        train(step, 20)
+    return report, [finding for finding in report.findings if finding.kind == "saturated"], table
+"""
+
+
+def test_saturation_names_its_cause_and_following_the_advice_ends_it(coordinated):
+    nb = coordinated
+    nb.run(TABLE_TRAINING + "before, (finding,), table = training('tf.gather(table, rows)', 'keras.optimizers.SGD')")
+    cause, message = nb.value("[finding.cause, finding.message]")
+    assert cause == "whole-table reads" and "it sent 256 MB of" in message and "saves 256 MB of traffic" in message
+    assert nb.value("{s.nbytes for s in before.spans if s.task == 'ps:0' and s.op == '_Send'}") >= {12_800_000}
+
+    nb.run(f"after, (finding,), table = training({message.split('`')[-2]!r}, 'keras.optimizers.Adam')")
+    assert nb.value("before.links['ps:0'].sent - after.links['ps:0'].sent") == pytest.approx(256e6, rel=0.02)
+    cause, message = nb.value("[finding.cause, finding.message]")
+    assert cause == "optimizer" and "saves 768 MB of writes" in message
+
+    nb.run(f"report, found, table = training('tf.gather(table.value, rows)', {message.split('`')[-2]!r})")
+    assert nb.value("found") == []
+
+
+def test_transfers_carry_their_bytes_and_a_full_link_is_named(coordinated):
+    nb = coordinated
+    nb.run("""
+        with strategy.scope():
+            weights = tf.Variable(tf.ones(100_000))
+        step = tf.function(lambda: tf.reduce_sum(weights))
+        train(step, 4)
+        %tfnet 40Mbit ps
+    """)
+    cell = nb.run("%%tfprofile -o report\ntrain(step, 12)")
+    sent = nb.value("[(s.nbytes, s.is_estimate) for s in report.spans if s.op == '_Send' and s.task == 'ps:0']")
+    assert [pair for pair in sent if pair[0]] == [(400_000, False)] * 12
+    link, seconds = nb.value("[vars(report.links['ps:0']), report.seconds]")
+    assert link["sent"] == pytest.approx(4_800_000, rel=0.02) and link["sent_share"] == link["sent"] / (5e6 * seconds)
+    assert nb.value("[report.links['worker:0'].sent_share, [f.cause for f in report.findings]]") == [None, ["link"]]
+    assert f"its link, which is {link['sent_share']:.0%} full" in cell.text and "4.8 MB" in cell.data("text/html")[0]
+
+
+def test_an_eager_transfer_gets_its_share_of_the_measured_traffic(nb):
+    nb.run(f"{WORK}\nmultiply()\nwith tfnb.profile() as report: multiply()")
+    ((nbytes, is_estimate),) = nb.value("[(s.nbytes, s.is_estimate) for s in report.spans if s.op == '_Send']")
+    assert is_estimate and nbytes == pytest.approx(600 * 600 * 4, rel=0.02)

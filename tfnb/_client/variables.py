@@ -122,8 +122,8 @@ def _keras_children(value: Any) -> Iterator[tuple[str, Any]]:
     with contextlib.suppress(AttributeError, TypeError, ValueError):  # not built yet, or no holder of variables
         for variable in value.variables() if callable(value.variables) else value.variables:
             path = getattr(variable, "path", None) or variable.name.partition(":")[0]
-            own, _, rest = path.partition("/")
-            yield f"/{rest if rest and own == value.name else path}", variable
+            # A layer's own name is not repeated, nor those of the models around it.
+            yield f"/{f'/{path}'.partition(f'/{value.name}/')[2] or path}", variable
         yield from ((f"/{variable.path}", variable) for variable in value.metrics_variables)
     if optimizer := getattr(value, "__dict__", {}).get("optimizer"):
         yield ".optimizer", optimizer

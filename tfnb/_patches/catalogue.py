@@ -187,6 +187,10 @@ SCHEDULED_FUNCTIONS = _while_tracing(
     ("Closure.__init__", "Closure.execute_on"),
     why="A coordinator picks the worker later, on a thread of its own",
 )
+EAGER_COLLECTIVES = _while_tracing(
+    ("collective_ops.all_reduce_v2", "collective_ops.all_gather_v2"),
+    why="A strategy runs an eager collective on a thread of its own",
+)
 LAYER_CONSTRUCTORS = _while_tracing(
     ("Trackable.__setattr__",),
     why="Its weights land where it is built, which is often elsewhere",

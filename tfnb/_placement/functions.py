@@ -107,7 +107,6 @@ class FunctionTracer:
                 with self._trace.steps.counting_for(group.function.graph.name):
                     calls.record()
                 earlier += group.count
-        self.sampler.close()
         for key, ops in self._ops.items():
             for op in ops:
                 op.count += self._calls[key]

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 
 from .._util import cells
-from .._util.frames import is_users
+from .._util.frames import innermost_frames, is_users
 from .report import DefinitionLine, SourceLocation
 
 StackEntry = tuple[str, int, str]  # file, line and function
@@ -45,7 +45,7 @@ class SourceLocator:
         # A magic inside a magic compiles its body under another name, with the same line numbers.
         self._files = {self._file}
         self._locations: dict[tuple[int | None, StackEntry | None], SourceLocation] = {}
-        self._thread = threading.local()
+        self._blocks_thread, self._thread = threading.get_ident(), threading.local()
 
     @contextlib.contextmanager
     def continuing(self, stack: Sequence[StackEntry]) -> Iterator[None]:
@@ -62,12 +62,19 @@ class SourceLocator:
 
     def stack(self) -> list[StackEntry]:
         """The running frames, from the traced block inwards."""
+        own = self._up_to_the_block(sys._getframe(1))
+        if self.is_on_another_thread:
+            return [*self._thread.outer, *own]
+        if threading.get_ident() != self._blocks_thread:  # a strategy's, for which the block waits
+            return [*self._up_to_the_block(innermost_frames().get(self._blocks_thread)), *own]
+        return own
+
+    def _up_to_the_block(self, frame: FrameType | None) -> list[StackEntry]:
         frames = []
-        frame: FrameType | None = sys._getframe(1)
         while frame:
             frames.append(self.describe(frame, frame.f_lineno))
             frame = None if frame is self._entry else frame.f_back
-        return [*getattr(self._thread, "outer", ()), *frames[::-1]]
+        return frames[::-1]
 
     def describe(self, frame: FrameType, line: int) -> StackEntry:
         code = frame.f_code

@@ -65,6 +65,10 @@ class PlacementRecorder:
             observers.observing(_trace_request, self._submitted),
         ):
             yield
+            if left := len(self._waiting) + len(self._functions.under_way):
+                self._trace.unseen[
+                    f"The block ended before {plural(left, 'scheduled function')} did. End it with `coordinator.join()`."
+                ] = None
 
     def call_failed(self, error: BaseException, function: Any) -> None:
         self._functions.call_ended(function)
@@ -121,23 +125,22 @@ class PlacementRecorder:
         return TaskReport(report, self._trace.overhead, legs)
 
     def _fill_from_log(self, report: PlacementReport, error: BaseException | None) -> None:
-        trace, functions = self._trace, self._functions
-        if (left := len(self._waiting) + len(functions.under_way)) and not error:
-            trace.unseen[
-                f"The block ended before {plural(left, 'scheduled function')} did. End it with `coordinator.join()`."
-            ] = None
+        trace = self._trace
         trace.overhead.add_graph(sum(eager.function_sizes(without=self._older_functions).values()))
+        report.findings = list(filter(None, [self._failures.finding(error)]))
         try:
             with eager.unwatched():
-                functions.finish(is_interrupted=isinstance(error, KeyboardInterrupt))
+                self._functions.finish(is_interrupted=isinstance(error, KeyboardInterrupt))
+            self._name_variables()
+            self._count_steps(report)
+            report.findings += placement_findings(trace)
         except Exception as failure:  # watching must not change how the user's code ends
             self.callback_failed(failure)
-        self._name_variables()
-        self._count_steps(report)
+        finally:
+            self._functions.sampler.close()
         report.home = trace.home
         report.ops = sorted((op for op in trace.ops.values() if op.count), key=lambda op: op.line or 0)
         report.transfers = [route.transfer for route in trace.routes.values()]
-        report.findings = [*filter(None, [self._failures.finding(error)]), *placement_findings(trace)]
         report.variables = [inventory.describe(v.name, v.task, v.shape, v.dtype) for v in trace.variables.values()]
         if any(transfer.nbytes is None for transfer in report.transfers):
             trace.unseen["Sizes that depend on the data, such as those of strings, are unknown."] = None

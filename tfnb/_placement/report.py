@@ -358,7 +358,10 @@ def measured_text(report: PlacementReport) -> str:
     measured = sum(report.measured.values())
     unexplained = total_bytes(transfer for transfer in report.transfers if transfer.what == NOT_ATTRIBUTED)
     explained = min(total_bytes(report.transfers), measured) - unexplained
-    parts = [f"{size_text(explained)} is attributed"]
-    parts += [f"{size_text(unexplained)} is data that no traced op explains"] if unexplained else []
-    rest = f"{size_text(measured - explained - unexplained)} is no more than requests, graphs and headers take"
-    return f"Measured: {size_text(measured)} crossed. Of that, {', '.join(parts)}, and {rest}."
+    parts = {
+        "is attributed": explained,
+        "is data that no traced op explains": unexplained,
+        "is no more than requests, graphs and headers take": measured - explained - unexplained,
+    }
+    shares = "; ".join(f"{size_text(nbytes)} {words}" for words, nbytes in parts.items() if nbytes > 0)
+    return f"Measured: {size_text(measured)} crossed. Of that, {shares}."

@@ -43,7 +43,7 @@ class StepCounter:
     def add_update(self, key: Hashable, times: int, nbytes: float | None) -> None:
         """Notes a gradient or an update that crossed, or a collective."""
         self._updates[self.function][key] += times
-        self._update_bytes[self.function][key] += round((nbytes or 0) * times)
+        self._update_bytes[self.function][key] += round((nbytes or 1) * times)
 
     def steps(self, moved: Mapping[str, int]) -> Step | None:
         """The step function and its steps, given the bytes that each function moved.

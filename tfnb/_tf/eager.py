@@ -13,8 +13,9 @@ from tensorflow.python.distribute.coordinator import cluster_coordinator
 from tensorflow.python.eager import context, core
 from tensorflow.python.eager.polymorphic_function.atomic_function import AtomicFunction
 from tensorflow.python.framework import constant_op, op_callbacks, ops
+from tensorflow.python.ops import collective_ops
 
-from .._patches.catalogue import FAST_PATH, FUNCTION_CALLS, SCHEDULED_FUNCTIONS, TRANSFERS
+from .._patches.catalogue import EAGER_COLLECTIVES, FAST_PATH, FUNCTION_CALLS, SCHEDULED_FUNCTIONS, TRANSFERS
 from .resources import is_eager_tensor
 
 _HIDDEN_BY_FAST_PATH = (tf.Variable, np.ndarray, list, tuple)
@@ -53,6 +54,8 @@ def watch(listener: Listener) -> Iterator[None]:
         FUNCTION_CALLS.scoped(AtomicFunction, "call_flat", hooks.call, any_thread=True),
         SCHEDULED_FUNCTIONS.scoped(cluster_coordinator.Closure, "__init__", hooks.schedule),
         SCHEDULED_FUNCTIONS.scoped(cluster_coordinator.Closure, "execute_on", hooks.execute, any_thread=True),
+        EAGER_COLLECTIVES.scoped(collective_ops, "all_reduce_v2", hooks.collective, any_thread=True),
+        EAGER_COLLECTIVES.scoped(collective_ops, "all_gather_v2", hooks.collective, any_thread=True),
         contextlib.closing(hooks),
         hooks.on_this_thread(),
     ):
@@ -189,6 +192,11 @@ class _Hooks:
             raise
         self._notify(self._listener.called, function, inputs, outputs or ())
         return outputs
+
+    def collective(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        is_unseen = tf.executing_eagerly() and self.op not in context.context().op_callbacks
+        with self.on_this_thread() if is_unseen else contextlib.nullcontext():
+            return original(*args, **kwargs)
 
     def schedule(self, original: Any, closure: Any, *args: Any, **kwargs: Any) -> None:
         original(closure, *args, **kwargs)

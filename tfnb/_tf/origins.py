@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+from tensorflow.python.autograph.impl import api
 
 from .devices import merged
 
@@ -102,8 +105,22 @@ def _within_the_trace(stack: Any) -> Frames:
         frame = stack[index]
         if frame.name == "func_graph_from_py_func":
             break
-        frames.append((frame.filename, frame.lineno, frame.name))
+        frames.append(_unconverted(frame.filename, frame.lineno, frame.name))
     return tuple(reversed(frames))
+
+
+def _unconverted(file: str, line: int, function: str) -> tuple[str, int, str]:
+    """The user's line for one that AutoGraph made. TensorFlow maps those back, except on a replica's own thread."""
+    origin = _source_map(file).get((file, line)) if "__autograph_generated_file" in file else None
+    return (origin.loc.filename, origin.loc.lineno, function) if origin else (file, line, function)
+
+
+@functools.lru_cache(maxsize=256)
+def _source_map(file: str) -> dict[Any, Any]:
+    factories = (
+        factory for by_options in list(api._TRANSPILER._cache._cache.values()) for factory in by_options.values()
+    )
+    return next((factory.source_map for factory in factories if factory.module.__file__ == file), {})
 
 
 def _bodies(op: Any) -> Iterator[tuple[str, str]]:

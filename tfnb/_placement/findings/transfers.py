@@ -155,7 +155,7 @@ def _many_small_transfers(trace: TraceLog) -> Iterator[Weighed]:
     # Each step has one worker, so all the workers' links count as one.
     ends = ((route.transfer.source, route.transfer.destination) for route in routes)
     links = {
-        tuple(end if end.startswith("ps:") or not function else split_name(end)[0] for end in pair) for pair in ends
+        tuple(end if end.startswith("ps:") or not function else end.partition(":")[0] for end in pair) for pair in ends
     }
     saved = count - len(links)
     saving = saved, f"Up to {plural(saved, 'transfer')}{' a step' if function else ''}, and no bytes."
