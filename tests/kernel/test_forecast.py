@@ -65,7 +65,9 @@ def hops(step, arguments):
     seconds = [1 / tfnb.forecast(profile, workers=1, latency=delay).steps_per_second for delay in (1, 2)]
     return round(seconds[1] - seconds[0])
 dense = tf.function(lambda *_: table.assign_add(table * 2, read_value=False) and None)
-sparse = tf.function(lambda rows: table.scatter_add(tf.IndexedSlices(tf.tanh(tf.gather(table, rows + 1)), rows)) is None)
+@tf.function
+def sparse(rows):
+    table.scatter_add(tf.IndexedSlices(tf.tanh(tf.gather(table, rows + 1)), rows))
 """)
     assert nb.value("[hops(dense, tuple), hops(sparse, lambda: (tf.constant([1, 2]),))]") == [8, 12]
     nb.run("del coordinator, strategy\n%tfcluster stop")

@@ -66,9 +66,8 @@ class PlacementRecorder:
         ):
             yield
             if left := len(self._waiting) + len(self._functions.under_way):
-                self._trace.unseen[
-                    f"The block ended before {plural(left, 'scheduled function')} did. End it with `coordinator.join()`."
-                ] = None
+                late = plural(left, "scheduled function")
+                self._trace.unseen[f"The block ended before {late} did. End it with `coordinator.join()`."] = None
 
     def call_failed(self, error: BaseException, function: Any) -> None:
         self._functions.call_ended(function)
