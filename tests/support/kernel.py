@@ -31,6 +31,7 @@ import tfnb
 _REMEMBER = """
 def remember(shell):
     import gc, os, sys
+    from tfnb._placement.inventory import records
     def settings():  # not the whole environment: tfnb adds to that, as for gRPC's proxy, and a cluster depends on it
         return {name: value for name, value in os.environ.items() if name.startswith("TFNB_")}
 
@@ -56,6 +57,10 @@ def remember(shell):
             for holder in (vars(shell.displayhook), shell.user_ns, shell.user_ns_hidden):
                 holder[name] = ""
         gc.collect()
+        # Imports and tracing leave many objects for good, which every later collection would walk.
+        # Frozen, a variable on a task could outlive its last use, and a later test would see it as lost.
+        if not any(record.home and record.variable() is not None for record in records()):
+            gc.freeze()
 
     shell.restore_for_the_next_test = restore
     gc.freeze()  # else each collection would walk all of TensorFlow
