@@ -75,8 +75,9 @@ def test_any_job_names_and_the_options(no_cluster):
 def test_a_variable_that_tensorflow_reads_at_import_takes_effect(no_cluster):
     no_cluster.run("%tfcluster start 1 --env TF_USE_LEGACY_KERAS=1")
     assert no_cluster.value("tfnb.current().run('tf.keras.layers.Dense.__module__[:8]')") == {"worker:0": "tf_keras"}
-    no_cluster.run("%tfcluster start 1 --env PYTHONOPTIMIZE=1 --replace")
-    assert no_cluster.value("tfnb.current().run('import sys; sys.flags.optimize')") == {"worker:0": 1}
+    # Python reads this as it starts. With PYTHONOPTIMIZE, it would also compile all of TensorFlow again.
+    no_cluster.run("%tfcluster start 1 --env PYTHONINTMAXSTRDIGITS=5000 --replace")
+    assert no_cluster.value("tfnb.current().run('import sys; sys.flags.int_max_str_digits')") == {"worker:0": 5000}
 
 
 def test_config_shows_what_task_cells_see(nb):

@@ -66,10 +66,10 @@ def test_the_kernel_keeps_freed_memory_on_request(new_kernel):
 
 def test_a_task_has_fewer_threads_than_tensorflow_would_start_unless_told(no_cluster):
     counts = []
-    for options in ("", "--env TF_GRPC_WORKER_CACHE_QUEUES=100"):
+    for options in ("--env TF_GRPC_WORKER_CACHE_QUEUES=100", ""):  # ends with the fork server that others use
         no_cluster.run(f"%tfcluster start 1 --replace {options}")
         counts.append(no_cluster.task_process("worker:0").num_threads())
-    assert counts[1] - counts[0] == pytest.approx(100 - min(max(len(os.sched_getaffinity(0)), 4), 64), abs=10)
+    assert counts[0] - counts[1] == pytest.approx(100 - min(max(len(os.sched_getaffinity(0)), 4), 64), abs=10)
 
 
 def test_garbage_is_collected_again_after_the_imports(new_kernel):
