@@ -26,6 +26,19 @@ SETTINGS = {
     "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
 }
 _THEME = "settings/@jupyterlab/apputils-extension/themes.jupyterlab-settings"
+# Returns whether it did. A dialog or a kernel that is not idle is left to a new page.
+_CLOSE_NOTEBOOKS = """async () => {
+    const notebooks = [...window.jupyterapp?.shell.widgets("main") ?? []].filter(widget => widget.sessionContext);
+    const idle = notebooks.every(notebook => notebook.sessionContext.session?.kernel?.status === "idle");
+    if (!notebooks.length || !idle || document.querySelector(".jp-Dialog")) return false;
+    for (const notebook of notebooks) {
+        // This ends after any save that is under way, which would overwrite the next notebook. A conflict blocks it.
+        const saved = notebook.context.save().then(() => true, () => false);
+        if (!await Promise.race([saved, new Promise(resolve => setTimeout(resolve, 10000, false))])) return false;
+        notebook.dispose();
+    }
+    return true;
+}"""
 
 expect.set_options(timeout=TIMEOUT * 500)
 
@@ -36,19 +49,33 @@ class Lab:
 
     def open(self, name, sources=None):
         if sources:
-            cells = [nbformat.v4.new_code_cell(source) for source in sources]
-            kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-            nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), self.root / name)
+            self._write(name, sources)
         self.page.goto(f"{self._url}/lab/tree/{name}?reset&token={self._token}")
         self.await_kernel()
 
     def open_afresh(self, name, sources):
-        """A new page, with the default theme and a notebook that has not run. A notebook keeps its kernel."""
-        self.page.goto("about:blank")  # so that the old page saves nothing later
-        (self.root.parent / _THEME).unlink(missing_ok=True)
+        """A notebook that has not run, alone and in the default theme. A notebook keeps its kernel.
+
+        Loading the page takes seconds, so it stays if it can.
+        """
+        theme = self.root.parent / _THEME
+        stays = not theme.exists() and self.page.evaluate(_CLOSE_NOTEBOOKS)
+        if not stays:
+            self.page.goto("about:blank")  # so that the old page saves nothing later
+        theme.unlink(missing_ok=True)
         for path in filter(Path.is_file, self.root.iterdir()):
             path.unlink()
-        self.open(name, sources)
+        if stays:
+            self._write(name, sources)
+            self.command("docmanager:open", path=name)
+            self.await_kernel()
+        else:
+            self.open(name, sources)
+
+    def _write(self, name, sources):
+        cells = [nbformat.v4.new_code_cell(source) for source in sources]
+        kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), self.root / name)
 
     def await_kernel(self):
         self.page.wait_for_function(
