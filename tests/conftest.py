@@ -1,3 +1,4 @@
+import os
 import random
 import signal
 
@@ -5,12 +6,16 @@ import pytest
 from hypothesis import settings
 
 from .support.kernel import Kernel
+from .support.search_path import search_path
 from .support.terminal import Terminal
 
 settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell has its background jobs ignore SIGINT, and the programs that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ["PYTHONPATH"] = search_path()
+# Else NumPy's threads spin for a tenth of a second after each import and each fork.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
 def pytest_addoption(parser):

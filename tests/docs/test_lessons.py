@@ -1,5 +1,6 @@
-"""nbval validates the lessons: here, and as installed from a wheel and from git."""
+"""nbval validates the lessons, here and as installed from a wheel. An install from git equals that."""
 
+import hashlib
 import os
 import shutil
 import site
@@ -14,12 +15,14 @@ from ..support.checkout import ROOT
 from ..support.kernel import user_environment
 from ..support.lessons import IGNORE_OUTPUT, LESSONS, code_cells, contents, every_lesson, exercises, originals, read
 from ..support.requirements import require_program
+from ..support.search_path import search_path
 
 
 def nbval(notebook, home, python=sys.executable, **variables):
+    environment = user_environment(home, PYTHONPATH=search_path(science=True)) | variables
     options = ["--nbval", "--nbval-current-env", "--nbval-sanitize-with", ROOT / "notebooks/nbval.cfg"]
     command = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options, notebook]
-    return subprocess.run(command, cwd=home, env=user_environment(home, **variables), capture_output=True, text=True)
+    return subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True)
 
 
 def solved(notebook):
@@ -54,30 +57,42 @@ def test_the_check_fails_on_a_wrong_device_a_wrong_pane_a_wrong_solution_and_a_m
     assert "4 failed" in nbval("spoiled.ipynb", tmp_path).stdout
 
 
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_package_runs_the_first_lesson_outside_the_checkout(source, tmp_path):
-    git = require_program("git")
-    copy = tmp_path / "source"
+def run(folder, *command):
+    environment = user_environment(folder, PYTHONPATH="")
+    return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+
+
+def install(source, folder):
+    """Returns a new environment that has only tfnb, from a "wheel" or from "git". Its source is gone by then."""
+    git, copy, venv = require_program("git"), folder / "source", folder / "venv"
     # The working tree, not the last commit, and nothing that a build has left in it.
     listed = subprocess.check_output([git, "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True)
     for name in filter(lambda name: (ROOT / name).exists(), listed.splitlines()):
         (copy / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, copy / name)
     if source == "wheel":
-        subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path / "dist", copy], check=True)
-        (requirement,) = (tmp_path / "dist").glob("*.whl")
+        run(folder, sys.executable, "-m", "build", "--outdir", "dist", copy)  # by way of the sdist
+        (requirement,) = folder.glob("dist/*.whl")
     else:
         author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
         for step in (["init"], ["add", "."], [*author, "commit", "-m", "Test"]):
             subprocess.run([git, *step], cwd=copy, check=True)
         requirement = f"git+{copy.as_uri()}"
-
-    venv = tmp_path / "venv"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    python = venv / "bin/python"
-    subprocess.run([sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", requirement], check=True)
+    run(folder, sys.executable, "-m", "venv", "--without-pip", venv)
+    run(folder, sys.executable, "-m", "pip", "--python", venv, "install", "--no-deps", requirement)
     shutil.rmtree(copy)
+    return venv
+
+
+@pytest.fixture(scope="module")
+def from_a_wheel(tmp_path_factory):
+    return install("wheel", tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.mark.timeout(600)
+def test_installed_package_runs_the_first_lesson_outside_the_checkout(from_a_wheel, tmp_path):
+    venv = shutil.copytree(from_a_wheel, tmp_path / "venv", symlinks=True)
+    python = venv / "bin/python"
     # Borrows this environment's TensorFlow, but not its editable tfnb: .pth files in there are not read.
     (packages,) = venv.glob("lib/*/site-packages")
     (packages / "dependencies.pth").write_text(os.linesep.join(site.getsitepackages()))
@@ -89,21 +104,23 @@ def test_installed_package_runs_the_first_lesson_outside_the_checkout(source, tm
 
 
 @pytest.mark.timeout(600)
-def test_a_wheel_brings_the_command_the_lessons_and_the_plugin(tmp_path):
-    source, venv = tmp_path / "source", tmp_path / "venv"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build", "dist"))
+def test_git_installs_the_same_files_as_a_wheel(from_a_wheel, tmp_path):
+    """So what is tested of the wheel holds for it too."""
 
-    def run(*command):
-        environment = user_environment(tmp_path, PYTHONPATH="")
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    def files(venv):
+        found = [path for name in ("lib", "share") for path in (venv / name).rglob("*") if path.is_file()]
+        # The others tell where the package came from, and where it went.
+        kept = [path for path in found if path.suffix != ".pyc" and path.name not in ("RECORD", "direct_url.json")]
+        return {str(path.relative_to(venv)): hashlib.sha256(path.read_bytes()).hexdigest() for path in kept}
 
-    run(sys.executable, "-m", "build", "--outdir", "dist", source)  # by way of the sdist
-    shutil.rmtree(source)
-    run(sys.executable, "-m", "venv", "--without-pip", venv)
-    run(sys.executable, "-m", "pip", "--python", venv, "install", "--no-deps", *tmp_path.glob("dist/*.whl"))
+    from_git = files(install("git", tmp_path))
+    assert from_git == files(from_a_wheel) and any(name.endswith("/tfnb/__init__.py") for name in from_git)
 
-    run(venv / "bin/tfnb", "lessons", "my course")
+
+@pytest.mark.timeout(600)
+def test_a_wheel_brings_the_command_the_lessons_and_the_plugin(from_a_wheel, tmp_path):
+    run(tmp_path, from_a_wheel / "bin/tfnb", "lessons", "my course")
     assert contents(tmp_path / "my course") == originals()
-    assert list(venv.glob("lib/*/site-packages/tfnb/_scripts/startup/sitecustomize.py"))
+    assert list(from_a_wheel.glob("lib/*/site-packages/tfnb/_scripts/startup/sitecustomize.py"))
     plugins = "from importlib.metadata import entry_points; print(*entry_points(group='pytest11').names)"
-    assert run(venv / "bin/python", "-c", plugins).split() == ["tfnb.pytest_plugin"]
+    assert run(tmp_path, from_a_wheel / "bin/python", "-c", plugins).split() == ["tfnb.pytest_plugin"]

@@ -12,6 +12,7 @@ from benchmarks.processes import free_addresses
 from ..support.keras_outcomes import ANNOUNCEMENT, IMPORTS, assert_same, stock_outcomes
 from ..support.kernel import TIMEOUT, user_environment
 from ..support.requirements import unavailable
+from ..support.search_path import search_path
 from ..support.terminal import PIPES
 
 OLDEST = Path(sys.prefix, "oldest-keras")
@@ -84,14 +85,14 @@ print("counted", int(mean.count))
 def on_the_oldest():
     if not OLDEST.is_dir():
         unavailable("scripts/setup has not installed the oldest Keras")
-    return stock_outcomes(SOME, PYTHONPATH=str(OLDEST))
+    return stock_outcomes(SOME, PYTHONPATH=search_path(OLDEST))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_oldest_release_is_repaired_too(terminal, on_the_oldest, shape):
     is_oldest = "from tfnb._keras.internals import OLDEST\nassert keras.__version__ == '%d.%d.0' % OLDEST"
     terminal.write(IMPORTS + is_oldest + PROGRAM + TRAIN, header="")
-    code, output, errors = terminal.run(f"run {shape} script.py {' '.join(SOME)}", PYTHONPATH=str(OLDEST))
+    code, output, errors = terminal.run(f"run {shape} script.py {' '.join(SOME)}", PYTHONPATH=search_path(OLDEST))
     assert code == 0, output + errors
     check_found(terminal.path, SOME, on_the_oldest)
 

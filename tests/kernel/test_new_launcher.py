@@ -7,13 +7,14 @@ from pathlib import Path
 import tfnb
 
 from ..support.checkout import ROOT
+from ..support.search_path import search_path
 
 
 def test_a_third_launcher_needs_no_other_edit(new_kernel, tmp_path):
     section = (ROOT / "docs" / "architecture.md").read_text().partition("### A launcher")[2]
     shutil.copytree(Path(tfnb.__file__).parent, tmp_path / "tfnb")
     (tmp_path / "tfnb/_launchers/nice.py").write_text(re.search(r"```py\n(.*?)```", section, re.DOTALL)[1])
-    kernel = new_kernel(PYTHONPATH=str(tmp_path))
+    kernel = new_kernel(PYTHONPATH=search_path(tmp_path))
     kernel.run("%load_ext tfnb\nimport os, tfnb")
 
     assert kernel.complete("%tfcluster start 1 --ni") == ["%tfcluster start 1 --niceness"]
