@@ -15,6 +15,7 @@ Parts = dict[str, float]  # the seconds of one worker's step, by what they are s
 
 _SOFTWARE_DELAY = 0.0002  # seconds that gRPC and TensorFlow add to each message
 _HEADERS = 300  # bytes that a transfer adds in each direction
+_SPREAD = 1.1  # a worker's bytes over the busiest server's, beyond which the worker's link is the one to name
 _INDEX_BYTES = 4
 _PIECES = 64  # of an all-reduce's gradients, when they are spread over servers
 
@@ -24,7 +25,7 @@ class Model:
 
     def __init__(self, step: Step) -> None:
         self.step = step
-        self.own_seconds = _solve(self._profiled_seconds, step.seconds, step.compute)
+        self.own_seconds = _solve(self._profiled_seconds, _on_machines_of_their_own(step), step.compute)
 
     def _profiled_seconds(self, own: float) -> float:
         step = self.step
@@ -40,6 +41,19 @@ class Model:
         weights = _weights(self.step)
         moved = _busiest(self.step, weights, servers, lambda weight: weight.pulled + weight.pushed)
         return moved / sum(weight.pulled + weight.pushed for weight in weights)
+
+
+def _on_machines_of_their_own(step: Step) -> float:
+    """The profiled step's seconds, less those in which it waited for cores that the other workers' steps had."""
+    service = step.host_load * step.seconds / step.workers
+
+    def with_waits(alone: float) -> float:
+        wait = 0.0
+        for workers in range(1, step.workers):
+            wait = service * workers * (service + wait) / (alone + wait)
+        return alone + wait
+
+    return _solve(with_waits, step.seconds, service)
 
 
 def _solve(function: Callable[[float], float], wanted: float, least: float) -> float:
@@ -94,11 +108,18 @@ def _with_servers(
     ]
     ahead = [0.0] * len(queues)
     for workers in range(1, most + 1):
-        times = [max(queue.service * (1 + others), queue.least) for queue, others in zip(queues, ahead, strict=True)]
         parts = defaultdict(float, {WORKER: own, LATENCY: step.hops * delay})
-        for queue, others, time in zip(queues, ahead, times, strict=True):
-            parts[WORKER_LINK if queue.least > queue.service * (1 + others) else queue.name] += time
-        ahead = [workers * time / sum(parts.values()) for time in times]
+        waits = [queue.service * others for queue, others in zip(queues, ahead, strict=True)]
+        # Nothing serves more than one step at a time, which the approximation alone would allow.
+        longest = max(range(len(queues)), key=lambda index: queues[index].service)
+        unhindered = sum(parts.values()) + sum(queue.alone for queue in queues)
+        waits[longest] += max(0.0, workers * queues[longest].service - unhindered - sum(waits))
+        for queue, wait in zip(queues, waits, strict=True):
+            parts[WORKER_LINK if queue.alone > _SPREAD * queue.service else queue.name] += queue.alone
+            parts[queue.name] += wait
+        rate_of_steps = workers / sum(parts.values())
+        # The one that is being served has half of its time left, since all steps are alike.
+        ahead = [rate_of_steps * (it.alone + wait - it.service / 2) for it, wait in zip(queues, waits, strict=True)]
         yield dict(parts)
 
 
@@ -107,7 +128,12 @@ class _Queue(NamedTuple):
 
     name: str
     service: float
-    least: float = 0.0  # what the worker's own link takes, which carries the bytes of all servers
+    on_own_link: float = 0.0  # which carries the bytes of all servers
+
+    @property
+    def alone(self) -> float:
+        """The seconds for a worker that finds nobody ahead of it."""
+        return max(self.service, self.on_own_link)
 
 
 def _busiest(step: Step, weights: list[Weight], servers: int, amount: Callable[[Weight], float]) -> float:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import psutil
 import tensorflow as tf
 
 from .._client.variables import named_variables
@@ -23,6 +24,7 @@ from .findings import TableUse
 _LOOKS_AT_SHAPE = ("Shape", "ShapeN", "Size")
 _SPARSE_SHARE = 0.1
 _COMPARED_CALLS = 4
+_CALLS_A_READING = 8
 
 
 @dataclass
@@ -34,6 +36,13 @@ class CalledFunction:
     scope: str
     clocks: list[float] = field(default_factory=list)  # this process's CPU time at each call
     renewed: set[int] = field(default_factory=set)  # the inputs that a later call had another tensor for
+    host_times: list[Any] = field(default_factory=list)  # of all cores, at some calls
+
+    @property
+    def host_load(self) -> float:
+        """The share of the time from the first call to the last in which this machine's cores were busy."""
+        first, last = self.host_times[0], self.host_times[-1]
+        return 1 - (last.idle - first.idle) / (sum(last) - sum(first)) if sum(last) > sum(first) else 0.0
 
     def argument_sizes(self) -> list[int]:
         """The bytes of those that go from the notebook to the caller at each call. It keeps a copy of the others."""
@@ -102,6 +111,8 @@ class CallRecorder:
             self._called[name] = CalledFunction(function, inputs, devices.requested())
         called = self._called[name]
         called.clocks.append(time.process_time())
+        if len(called.clocks) % _CALLS_A_READING == 1:
+            called.host_times[1:] = [psutil.cpu_times()]
         if len(called.clocks) <= _COMPARED_CALLS:
             called.renewed.update(index for index, it in enumerate(inputs) if it is not called.inputs[index])
 

@@ -37,6 +37,7 @@ class Step:
     compute: float
     collectives: tuple[Collective, ...] = ()
     weights: tuple[Weight, ...] = ()
+    host_load: float = 0.0  # the share of the time that the cores were busy, if the tasks shared this machine
     server_compute: float = 0.0
     coordinator_compute: float = 0.0
     batch_bytes: float = 0.0  # that the coordinator sends

@@ -5,7 +5,9 @@ import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from .._cluster import api
 from .._errors import Error
+from .._launch.local import LocalBackend
 from .._placement import collectives, inventory, owners
 from .._spec.names import NOTEBOOK, split_name, task_of
 from .._spec.network import LinkSettings
@@ -48,6 +50,10 @@ def step_of(
     return step
 
 
+def _share_this_host() -> bool:
+    return isinstance(api.current()._group.backend, LocalBackend)
+
+
 def _is_worker(task: str) -> bool:
     return task != NOTEBOOK and split_name(task)[0] != "ps"
 
@@ -88,6 +94,7 @@ def _on_servers(traces: Mapping[str, Trace], function: PlacedFunction, link: Lin
         link=link,
         steps=round(len(numbers) * steps_a_call),
         seconds=statistics.median(gaps) / steps_a_call,
+        host_load=function.called.host_load if _share_this_host() else 0.0,
         compute=busy[True] / steps_a_call,
         server_compute=busy[False] / steps_a_call,
         coordinator_compute=coordinator / stride / steps_a_call,
