@@ -49,6 +49,7 @@ def compare(settings: tuple[Setting, ...]) -> None:
     with contextlib.ExitStack() as stack:
         client = stack.enter_context(Process())
         forecasts = [client.call("forecast_workloads.forecast", *setting) for setting in settings]
+        seconds = client.call("forecast_workloads.seconds_for_a_thousand")
         for setting, (estimate, bottleneck) in zip(settings, forecasts, strict=True):
             measured = client.call("forecast_workloads.measure", *setting[:5])
             errors.append(100 * abs(estimate / measured - 1))
@@ -60,6 +61,7 @@ def compare(settings: tuple[Setting, ...]) -> None:
     median, worst = statistics.median(errors), max(errors)
     print(f"\nThe median error is {median:.1f}% ({goal_text(median, 10, unit='%')}), ", end="")
     print(f"and the worst {worst:.1f}% ({goal_text(worst, 25, unit='%')}).")
+    print(f"A forecast of 1 to 1,000 workers takes {seconds:.2f} s ({goal_text(seconds, 1, unit=' s')}).")
 
 
 def main() -> None:

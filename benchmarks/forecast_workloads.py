@@ -16,7 +16,7 @@ Train = Callable[[int], float]  # takes so many steps, and gives their rate
 
 BATCH = 64  # on each worker
 PROFILED_STEPS = 60
-MEASURED_SECONDS = 12
+MEASURED_STEPS = 60  # on each worker
 
 _trainers: dict[str, Train] = {}
 
@@ -58,8 +58,8 @@ def _build(name: str, has_servers: bool) -> None:
     def train(steps: int) -> float:
         clock = _Clock()
         model.fit(dataset, steps_per_epoch=steps, shuffle=False, callbacks=[clock], verbose=0)
-        # Not the first steps, which all workers begin together, nor the last, for which there is no next.
-        first, last = steps // 5, steps - 2
+        # Not the first half, since workers take some 25 steps each to spread out, nor the last, which runs alone.
+        first, last = steps // 2, steps - 2
         return (last - first) / (clock.times[last] - clock.times[first])
 
     _trainers["latest"] = train
@@ -95,8 +95,13 @@ def forecast(name: str, workers: int, servers: int, bandwidth: str, latency: str
     return result.steps_per_second, result.bottleneck
 
 
+def seconds_for_a_thousand() -> float:
+    began = time.perf_counter()
+    tfnb.forecast(_profile("dense", True), workers="1-1000", ps="1,2,4", bandwidth="10Gbit")
+    return time.perf_counter() - began
+
+
 def measure(name: str, workers: int, servers: int, bandwidth: str, latency: str) -> float:
     with _training(name, workers, servers) as train:
         tfnb.current().set_network(bandwidth, latency)
-        fewest = 12 * workers if servers else 12
-        return train(max(fewest, round(MEASURED_SECONDS * train(max(8, fewest // 4)))))
+        return train(max(MEASURED_STEPS * workers, 200) if servers else MEASURED_STEPS // 2)

@@ -185,12 +185,19 @@ def test_nothing_crossed_is_said_only_if_nothing_was_measured(trace, nb):
     assert "nothing crossed" not in traced.cell.text and "not measured" in traced.unseen
 
 
+@pytest.mark.parametrize(("code", "words"), [("%tfpush x", "copied to tasks"), ("%tfrun 1 empty.py", "script's tasks")])
+def test_what_passes_no_link_of_the_cluster_is_declared_unseen(trace, nb, code, words):
+    (nb.cwd / "empty.py").write_text("")
+    traced = trace(code)
+    assert words in traced.unseen and "nothing crossed" not in traced.cell.text
+
+
 def test_a_report_that_has_more_than_was_measured_says_so(trace, nb):
     nb.run("with tf.device(W0): far = tf.ones(100_000)\nwith tf.device(W1): far * 2")
     assert "only" not in trace("with tf.device(W1): far * 2").unseen  # which is marked as an upper bound
     nb.run(
         "from tfnb._placement.reconciliation import Overhead, reconcile\nreport.transfers[0].certainty = "
-        "type(report.transfers[0].certainty).EXACT\nreconcile(report, report.measured, Overhead())"
+        "type(report.transfers[0].certainty).EXACT\nreconcile(report, report.measured, Overhead(), True)"
     )
     assert "was measured where the report has 400 kB" in nb.value("report.unseen[-1]")
 

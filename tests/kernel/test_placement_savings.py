@@ -107,6 +107,11 @@ def test_a_keras_layers_table(advised):
     """)
     assert nb.value("codes[0]") == "tf.gather(model.weights[0].value, rows)"
     assert_saves(nb)
+    nb.run("""
+        with tf.device(PS): tables = {"words": [keras.Variable(tf.ones([20_000, 16]))]}
+        finding_of(lambda: tf.gather(tables["words"][0], rows), "whole-variable-fetched")
+    """)
+    assert nb.value("codes[0]") == "tf.gather(tables['words'][0].value, rows)"
 
 
 TRAINING = """

@@ -77,7 +77,7 @@ def test_a_scheduled_step_with_a_per_worker_iterator(coordinated):
 
     traced = Traced(nb, "train(80)")
     assert nb.value("tuple(report.by_variable['table'])") == pytest.approx((80 * a_step, a_step))
-    assert "estimated from a function's first 32 calls" in traced.unseen and "≈ 1.1 MB" in traced.cell.text
+    assert "estimated from a function's first calls" in traced.unseen and "≈ 1.1 MB" in traced.cell.text
     assert_explained(nb)
     assert nb.value("sum(report.measured.values())") < 1.5 * 80 * a_step  # with none of the profiler's records
 

@@ -31,6 +31,7 @@ def install_lasting_patches():
         resources,
         servers,
         sessions,
+        strategies,
     )
 
     context.wrap_first_initialization(lambda initialize: initialize())
@@ -51,6 +52,7 @@ def install_lasting_patches():
     servers.refuse_all_reduce_beside_ps()
     servers.before_binding(ignore)
     servers.before_join(ignore)
+    strategies.update_beside_weights(ignore)
 
 
 @contextlib.contextmanager

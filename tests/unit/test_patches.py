@@ -72,8 +72,8 @@ def direct_changes(source):
 
 def test_no_module_assigns_to_tensorflow_outside_the_registry():
     found = {change for path in (PACKAGE / "_tf").glob("*.py") for change in direct_changes(path.read_text())}
-    # A setting that TensorFlow's own disable_v2_behavior() changed, and a thread-local of tfnb's.
-    assert found == {"context.default_execution_mode", "_thread.executor"}
+    # A setting that TensorFlow's own disable_v2_behavior() changed, and thread-locals of tfnb's.
+    assert found == {"context.default_execution_mode", "_thread.executor", "_thread.is_unwatched"}
 
 
 @pytest.fixture

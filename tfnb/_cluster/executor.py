@@ -53,6 +53,8 @@ class Executor:
         if timeout is not None:
             require_seconds("timeout", timeout)
         observing = observers.current() if request.runs_code else None
+        if request.action != "show":
+            observers.note_missed("Values that are copied to tasks or back go another way, and are not counted.")
         request = dataclasses.replace(
             request,
             observer=observing.observer if observing else None,

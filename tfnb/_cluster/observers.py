@@ -14,6 +14,7 @@ class Observing(NamedTuple):
 
     observer: Observer
     submitted: Callable[[AsyncResult, Request], None]
+    missed: Callable[[str], None]  # gets a sentence on what the block does and no observer sees
 
 
 _thread = threading.local()
@@ -24,13 +25,18 @@ def current() -> Observing | None:
 
 
 @contextlib.contextmanager
-def observing(observer: Observer, submitted: Callable[[AsyncResult, Request], None]) -> Iterator[None]:
+def observing(wanted: Observing) -> Iterator[None]:
     """Applies to the requests of this thread."""
-    before, _thread.observing = current(), Observing(observer, submitted)
+    before, _thread.observing = current(), wanted
     try:
         yield
     finally:
         _thread.observing = before
+
+
+def note_missed(sentence: str) -> None:
+    if active := current():
+        active.missed(sentence)
 
 
 def observations(result: AsyncResult) -> dict[str, Any]:

@@ -155,6 +155,7 @@ def _assumptions(step: Step, own_seconds: float) -> list[str]:
         "Each task has a machine as fast as its share of this one was, and a link of that rate each way. Nothing else "
         "is on the network, and TensorFlow can fill a link.",
         "Each worker keeps its batch size, never waits for data or for the coordinator's next call, and none is slow.",
+        "An epoch is long. Workers that share a server begin it together, and are slower until they have spread out.",
         other,
         "It says nothing of accuracy: more workers make gradients staler, or the whole batch larger.",
     ]

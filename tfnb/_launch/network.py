@@ -50,7 +50,7 @@ class Network:
         self._name = secrets.token_hex(4)
         self._lock = threading.RLock()
         self._cuts: list[Cut] = []
-        self._exempt_until = 0.0
+        self._exempt_until, self._exemptions = 0.0, 0
         self._is_sent = False
         self._sampled: tuple[float, dict[Pair, int]] = time.monotonic(), {}
         self._file = memory_file()
@@ -119,15 +119,16 @@ class Network:
     @contextlib.contextmanager
     def notebook_exempt(self) -> Iterator[None]:
         """Lets the notebook's traffic through at full speed during the block, which must be short."""
-        self._exempt(time.monotonic() + _LONGEST_EXEMPTION)
+        self._exempt(1)
         try:
             yield
         finally:
-            self._exempt(0.0)
+            self._exempt(-1)
 
-    def _exempt(self, until: float) -> None:
+    def _exempt(self, change: int) -> None:
         with self._lock:
-            self._exempt_until = until
+            self._exemptions += change
+            self._exempt_until = time.monotonic() + _LONGEST_EXEMPTION if self._exemptions else 0.0
             self._send(switch.tell)
 
     def _apply(self) -> None:

@@ -16,13 +16,12 @@ from .graphs import Edge, GraphPlacement
 from .measured_sizes import Measured
 from .placer import specs_of
 from .report import Certainty
-from .sampling import SAMPLED_CALLS
 from .tracelog import SIGNIFICANT_BYTES, Payload, TracedVariable, TraceLog
 
 _NOTES = {
     Certainty.EACH_ITERATION: "TensorFlow does not tell how often a graph's loop ran: one iteration is counted.",
     Certainty.AT_MOST: "TensorFlow does not tell which branch of a graph ran: all are listed.",
-    Certainty.ESTIMATED: f"Sizes that depend on the data are estimated from a function's first {SAMPLED_CALLS} calls.",
+    Certainty.ESTIMATED: "Sizes that depend on the data are estimated from a function's first calls.",
 }
 
 

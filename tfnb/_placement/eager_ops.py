@@ -64,32 +64,20 @@ class EagerTracer:
         op = trace.op(op_type, scope + op_type, requested, device, location, reason)
         op.count += 1
         variables = list(filter(None, (trace.variable(handle, location) for handle in handles)))
-        if op_type == "VarHandleOp":
-            self._new_handles.add(tensors.serial_of(outputs[0]))
         if op.count == 1 and is_in_keras(stack):
             trace.keras_ops.add(op)
-        if op_type not in READS:
-            is_initial = bool(handles) and tensors.serial_of(handles[0]) in self._new_handles
-            self._new_handles.difference_update(map(tensors.serial_of, handles))
-            for variable in variables:
-                variable.writes += 1
-                variable.written_by(op_type, 0 if is_initial else 1)
-            if variables and reason is Reason.WITH_VARIABLE and not is_in_keras(stack):
-                trace.colocated_updates[op] = variables[0]
+        self._note_writes(op, handles, variables, outputs)
 
         values = [tensor for tensor in inputs if tensor.dtype != tf.resource]
-        # This process runs each op as a small function, which keeps no copy of a remote input.
         use = (variables[0], ROW_NUMBERS if op_type in READS else UPDATE) if variables else None
+        # This process runs each op as a small function, which keeps no copy of a remote input.
         routes = [self.bring(tensor, device, location, op.task != trace.home, use) for tensor in values]
         read = filter(None, (self._record_of(tensor).variable for tensor in values if outputs))
         for variable in variables if op_type in GATHERS else read:
             variable.read_by(op_type, lambda: bytes_of(outputs[0]))
         given = dict(zip(attributes[::2], attributes[1::2], strict=True))
         if collectives.kind_of(op_type):
-            index = collectives.size_input(op_type)
-            size = given["group_size"] if index is None else int(inputs[index])
-            nbytes = bytes_of((outputs if "Recv" in op_type else inputs)[0])
-            log_collective(trace, op, size, nbytes, [(1, None)], Certainty.EXACT, 1)
+            self._note_collective(op, inputs, outputs, given)
         for output in outputs:
             self._record_of(output).producer = op
         if op_type == "ReadVariableOp" and variables:
@@ -101,11 +89,31 @@ class EagerTracer:
                 routes[0].transfer.ops.add(op)
         else:
             for route in filter(None, routes):
-                rows = bool(route.variable) and takes_rows(op_type, lambda at: inputs[at].numpy(), given.__getitem__)
+                # Asked only once, since the slice's bounds may have to be fetched.
+                is_known = op in route.users or not route.variable
+                rows = is_known or takes_rows(op_type, lambda at: inputs[at].numpy(), given.__getitem__)
                 route.used_by(op, bytes_of(outputs[0]) if outputs else None, rows)
             self._note_computation(op, values, routes, outputs)
             if op_type in GATHERS and variables:
                 self._record_of(outputs[0]).part_of = variables[0]
+
+    def _note_writes(self, op: Op, handles: list[Any], variables: list[TracedVariable], outputs: Sequence[Any]) -> None:
+        if op.type == "VarHandleOp":
+            self._new_handles.add(tensors.serial_of(outputs[0]))
+        elif op.type not in READS and variables:
+            is_initial = tensors.serial_of(handles[0]) in self._new_handles
+            self._new_handles.discard(tensors.serial_of(handles[0]))
+            for variable in variables:
+                variable.writes += 1
+                variable.written_by(op.type, 0 if is_initial else 1)
+            if op.reason is Reason.WITH_VARIABLE and op not in self._trace.keras_ops:
+                self._trace.colocated_updates[op] = variables[0]
+
+    def _note_collective(self, op: Op, inputs: Sequence[Any], outputs: Sequence[Any], given: dict[str, Any]) -> None:
+        index = collectives.size_input(op.type)
+        size = given["group_size"] if index is None else int(inputs[index])
+        nbytes = bytes_of((outputs if "Recv" in op.type else inputs)[0])
+        log_collective(self._trace, op, size, nbytes, [(1, None)], Certainty.EXACT, 1)
 
     def note_results(self, outputs: Sequence[Any], function: str) -> None:
         for output in outputs:

@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from .._client.client import client
 from .._spec.names import NOTEBOOK
 from .._tf import devices, instantiation
 from .._tf.origins import Origins
@@ -89,10 +90,18 @@ class FunctionTracer:
                 calls.record()
 
     def finish(self, is_interrupted: bool) -> None:
+        if self._groups and not is_interrupted:
+            with client.unslowed():
+                self._log_groups()
+        for key, ops in self._ops.items():
+            for op in ops:
+                op.count += self._calls[key]
+
+    def _log_groups(self) -> None:
         recorded = functools.cache(self.sampler.recorded)
         measured: dict[str, dict[str | None, Measured]] = {}
         by_caller = group_by(self._groups.values(), lambda group: (group.function.name.decode(), group.caller))
-        for (name, caller), groups in () if is_interrupted else by_caller.items():
+        for (name, caller), groups in by_caller.items():
             earlier, lines = 0, {self._locator.locate(group.stack) for group in groups}
             for group in groups:
                 if not (calls := self._calls_of(group)):
@@ -107,9 +116,6 @@ class FunctionTracer:
                 with self._trace.steps.counting_for(group.function.graph.name):
                     calls.record()
                 earlier += group.count
-        for key, ops in self._ops.items():
-            for op in ops:
-                op.count += self._calls[key]
 
     def _is_sampled(self, function: Any) -> bool:
         if self._locator.is_on_another_thread or self._trace.home == NOTEBOOK:

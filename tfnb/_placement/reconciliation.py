@@ -81,7 +81,7 @@ class TrafficMeter:
         return None
 
 
-def reconcile(report: PlacementReport, measured: dict[Pair, int], overhead: Overhead) -> None:
+def reconcile(report: PlacementReport, measured: dict[Pair, int], overhead: Overhead, is_all_measured: bool) -> None:
     """Adds a transfer for each link on which more crossed than the report and its messages explain."""
     report.measured = measured
     attributed: Counter[Pair] = Counter()
@@ -101,7 +101,7 @@ def reconcile(report: PlacementReport, measured: dict[Pair, int], overhead: Over
         if (rest := nbytes - attributed[pair]) > allowed:
             report.transfers.append(Transfer(*pair, NOT_ATTRIBUTED, SourceLocation(), nbytes=rest, count=1))
     # What a task has sent last may still be on its way when its own block ends.
-    for (source, destination), nbytes in certain.items() if report.home == NOTEBOOK else ():
+    for (source, destination), nbytes in certain.items() if report.home == NOTEBOOK and is_all_measured else ():
         found = measured.get((source, destination), 0)
         if nbytes > found * (1 + _TOLERANCE) + _MOST_IN_TRANSIT:
             report.unseen.append(

@@ -1,6 +1,7 @@
 """Listens to TensorFlow while a block runs, and fills the placement report afterwards."""
 
 import contextlib
+import os
 import sys
 import weakref
 from collections import Counter
@@ -25,7 +26,7 @@ from .findings import placement_findings
 from .functions import FunctionTracer
 from .locations import SourceLocator, StackEntry
 from .reconciliation import TrafficMeter, reconcile
-from .report import PlacementReport, SourceLocation
+from .report import PlacementReport, Severity, SourceLocation
 from .sessions import SessionTracer
 from .task_reports import TaskReport
 from .tracelog import TracedVariable, TraceLog
@@ -46,6 +47,7 @@ class PlacementRecorder:
         self._trace = trace = TraceLog(_home())
         self._locator = locator = SourceLocator(entry)
         self._meter = TrafficMeter(trace.home, trace.overhead)
+        self._had_peers = _has_peers()
         self._older_functions = eager.function_names()
         ops = EagerTracer(trace, locator)
         self._functions = FunctionTracer(trace, locator, ops, self._meter)
@@ -62,7 +64,7 @@ class PlacementRecorder:
             eager.watch(self),
             sessions.watch_runs(self._session_ran, self._failures.graph_failed),
             new_variables.watch_layers(),
-            observers.observing(_trace_request, self._submitted),
+            observers.observing(observers.Observing(_trace_request, self._submitted, self._trace.unseen.setdefault)),
         ):
             yield
             if left := len(self._waiting) + len(self._functions.under_way):
@@ -109,8 +111,9 @@ class PlacementRecorder:
         self._fill_from_log(report, error)
         self._add_task_reports(report)
         if measured is not None:
-            reconcile(report, measured, trace.overhead)
-        elif inventory.cluster_tasks() or trace.home != NOTEBOOK:
+            # A session may have a cluster of its own, whose tasks have the same names.
+            reconcile(report, measured, trace.overhead, is_all_measured=not trace.devices)
+        elif self._had_peers or _has_peers():
             report.unseen.append("This cluster's traffic is not measured, so nothing confirms the report.")
         report.source = self._locator.source(thing.line for thing in (*report.ops, *report.transfers))
         ends = {end for transfer in report.transfers for end in (transfer.source, transfer.destination)}
@@ -162,11 +165,10 @@ class PlacementRecorder:
             for part in parts:
                 self._trace.overhead.add(part.overhead)
             if missing := abbreviate(task for task, part in found.items() if part is None):
-                why = (
-                    "ended with no report" if result.done else "was still running. To see it, wait for it in the block"
-                )
+                why = "gave no report" if result.done else "was still running. To see it, wait for it in the block"
                 report.unseen.append(f"The code on {missing} {why}.")
         report.ops.sort(key=lambda op: op.line or 0)
+        report.findings.sort(key=lambda finding: list(Severity).index(finding.severity))
 
     def _name_variables(self) -> None:
         """Gives variables the user's names. That waits for the end, as a cell names a variable after making it."""
@@ -207,6 +209,10 @@ def _trace_request(deliver: Callable[[TaskReport], None]) -> Iterator[None]:
         raise
     finally:
         deliver(recorder.task_report(failure))
+
+
+def _has_peers() -> bool:
+    return bool(inventory.cluster_tasks() or os.environ.get("TF_CONFIG"))
 
 
 def _home() -> str:

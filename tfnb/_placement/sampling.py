@@ -1,6 +1,7 @@
 """Runs the profiler during the first calls of a function whose sizes or counts the graph leaves open."""
 
 import contextlib
+import math
 import threading
 import time
 import weakref
@@ -15,8 +16,7 @@ from .._tf import profiler, xplane
 from .._util import threads
 from .measured_sizes import RecordedCalls
 
-SAMPLED_CALLS = 32
-
+_SAMPLED_CALLS, _SAMPLED_SECONDS = 32, 5.0  # of each function; the seconds count from the end of its first call
 _LONGEST = 60.0  # seconds; each op's record stays in its task's memory until the end
 _TIMEOUT = 5.0
 
@@ -30,6 +30,7 @@ class Sampler:
         self.fetched: Counter[str] = Counter()  # bytes of records, by task
         self._home = home
         self._calls: Counter[str] = Counter()
+        self._deadlines: dict[str, float] = {}
         self._under_way: set[int] = set()  # the threads that are in a sampled call
         self._sessions: dict[str, profiler.RemoteSession] | None = None
         self._records: list[dict[str, bytes]] = []
@@ -37,8 +38,8 @@ class Sampler:
         _samplers.add(self)
 
     def begin_call(self, function: str) -> None:
-        self._calls[function] += 1
-        if self._calls[function] <= SAMPLED_CALLS:
+        if self._wants(function):
+            self._calls[function] += 1
             with self._lock:
                 self._under_way.add(threading.get_ident())
                 if self._sessions is None:
@@ -46,8 +47,12 @@ class Sampler:
 
     def end_call(self, function: str) -> None:
         self._under_way.discard(threading.get_ident())
-        if self._calls[function] >= SAMPLED_CALLS and not self._under_way:
+        self._deadlines.setdefault(function, time.monotonic() + _SAMPLED_SECONDS)
+        if not self._wants(function) and not self._under_way:
             self.stop()
+
+    def _wants(self, function: str) -> bool:
+        return self._calls[function] < _SAMPLED_CALLS and time.monotonic() < self._deadlines.get(function, math.inf)
 
     def stop(self) -> None:
         with self._lock:

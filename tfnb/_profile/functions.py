@@ -36,7 +36,7 @@ class CalledFunction:
     scope: str
     clocks: list[float] = field(default_factory=list)  # this process's CPU time at each call
     renewed: set[int] = field(default_factory=set)  # the inputs that a later call had another tensor for
-    host_times: list[Any] = field(default_factory=list)  # of all cores, at some calls
+    host_times: list[Any] = field(default_factory=lambda: [psutil.cpu_times()])  # at the first call and a late one
 
     @property
     def host_load(self) -> float:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,9 +13,10 @@ from .._cluster import api
 from .._cluster.cluster import DEFAULT_PAUSE, Task, Tasks
 from .._errors import Error
 from .._launch.network import recording_settings
-from .._spec.names import COLLECTIVE_JOBS, NOTEBOOK, abbreviate, abbreviate_by
+from .._spec.names import NOTEBOOK, abbreviate_by
 from .._spec.options import require_seconds
-from .._util import duration_text, listing, logfilter, threads
+from .._util import duration_text, listing, log, logfilter, threads
+from .findings import TableUse
 from .links import TrafficRecorder, link_uses, with_estimated_sizes
 from .result import Profile
 from .spans import spans_of
@@ -24,7 +24,6 @@ from .spans import spans_of
 if TYPE_CHECKING:
     from .._tf.profiler import RemoteSession
     from .._tf.xplane import Trace
-    from .functions import PlacedFunction
 
 DEFAULT_LIMIT = 30.0
 _START_TIMEOUT = 5.0
@@ -51,21 +50,13 @@ def profile(on: Tasks = None, *, limit: float = DEFAULT_LIMIT) -> Iterator[Profi
             with recorder.calls.recording():
                 yield result
         except KeyboardInterrupt:
-            recorder.may_place = False
+            recorder.is_interrupted = True
             raise
         finally:
             words = slowed()
             with client.unslowed():
                 recorder.finish(result)
             result.notes[:0] = filter(None, [words])
-
-
-def _trainers() -> list[str]:
-    """The members of all-reduce; none if a worker has several devices, whose collectives can't be told apart."""
-    cluster = api.running_cluster()
-    tasks = [task for task in cluster.tasks if task.job in COLLECTIVE_JOBS] if cluster else []
-    units = [Counter(device.partition(":")[0] for device in task._slot.devices) for task in tasks]
-    return [] if any(count > 1 for unit in units for count in unit.values()) else [task.name for task in tasks]
 
 
 class _ProfileRecorder:
@@ -78,7 +69,7 @@ class _ProfileRecorder:
 
         sampling.stop_all()
         self.calls = CallRecorder()
-        self.may_place = True  # that calls every task, so it would wait for one that does not answer
+        self.is_interrupted = False
         self._limit = limit
         self._traffic: TrafficRecorder | None = None
         self._length = limit + _START_TIMEOUT  # the first to start may have to wait for the last
@@ -114,8 +105,6 @@ class _ProfileRecorder:
     def finish(self, result: Profile) -> None:
         from .._tf import xplane
         from .._tf.profiler import Ended, NotRecorded, warnings_about_collectives
-        from .functions import table_uses
-        from .training import step_of
 
         assert self._traffic
         ended = time.time_ns()
@@ -144,7 +133,7 @@ class _ProfileRecorder:
             self._notes.append(f"This includes the tracing of {listing(traced)}, which a second run would not repeat.")
         self._notes += [f"Left out: {names}, which {why}." for why, names in abbreviate_by(self._missing).items()]
         end = max(end, self._began + 1000)
-        functions = self._size_transfers(found)
+        tables = self._read_functions(found, result)
         spans, seconds = spans_of(found, self._began, end), (end - self._began) / 1e9
         if (traffic := self._traffic.traffic) is not None:
             spans = with_estimated_sizes(spans, traffic)
@@ -152,36 +141,31 @@ class _ProfileRecorder:
             result.links = link_uses(list(found), traffic, rates, seconds)
         if (cautions := warnings_about_collectives()) and (lost_a_task or any(span.in_collective for span in spans)):
             self._notes += cautions
-        result._fill(list(found), spans, seconds, self._notes, list(table_uses(functions)))
+        result._fill(list(found), spans, seconds, self._notes, tables)
+
+    def _read_functions(self, traces: dict[str, Trace], result: Profile) -> list[TableUse]:
+        """Gives the traces' transfers their sizes, and the profile its step. Returns how its tables were used."""
+        from .._placement.measured_sizes import RecordedCalls
+        from .functions import table_uses
+        from .training import size_collectives, step_of
+
+        assert self._traffic
+        tables: list[TableUse] = []
         try:
-            result._step = step_of(found, functions, self._whole_cluster(found), self._traffic.links)
+            size_collectives(traces)
+            # Placing a function calls every task.
+            if self.is_interrupted or any(client.is_silent(instance) for instance in client.latest.values()):
+                raise Error("The profile was interrupted, or a task did not answer at its end.", "Take another.")
+            functions = self.calls.placed(RecordedCalls(traces))
+            tables = list(table_uses(functions))
+            result._step = step_of(traces, functions, self._traffic.links)
         except Error as error:
             result._step = Error(error.cause, error.fix)  # with no traceback, which would keep the traces alive
-
-    def _size_transfers(self, traces: dict[str, Trace]) -> list[PlacedFunction]:
-        from .._placement import collectives
-        from .._placement.measured_sizes import RecordedCalls
-
-        members = _trainers()
-        for task, op in ((task, op) for task, trace in traces.items() for op in trace.ops if op.shapes and members):
-            kind = collectives.kind_of(op.type)
-            if kind and kind != collectives.BROADCAST and (nbytes := op.first_input_bytes) is not None:
-                legs = collectives.legs(kind, members, len(members))
-                op.nbytes = round(sum(nbytes * leg.factor for leg in legs if leg.source == task))
-        is_silent = any(client.is_silent(instance) for instance in client.latest.values())
-        return self.calls.placed(RecordedCalls(traces)) if self.may_place and not is_silent else []
-
-    def _whole_cluster(self, traces: dict[str, Trace]) -> list[str]:
-        """The names of the cluster's tasks. Raises if the profile can't stand for training on them."""
-        from .training import no_step
-
-        cluster = api.running_cluster()
-        names = [task.name for task in cluster.tasks] if cluster else []
-        if missing := abbreviate(name for name in names if name not in traces and not name.startswith("evaluator:")):
-            raise Error(f"The profile leaves out {missing}.", "Profile all tasks, while they all run: %%tfprofile")
-        if not names:
-            raise no_step(", and no cluster")
-        return names
+        except Exception as error:  # the timeline must not be lost for that
+            log.debug("Reading the profile's functions failed", exc_info=True)
+            self._notes.append(f"Some sizes are missing, because tfnb failed to read a function: {error!r}")
+            result._step = Error(self._notes[-1])
+        return tables
 
     def _align_clock(self, name: str, trace: Trace) -> Trace:
         """Shifts a task's trace onto the notebook's clock, if the two differ.

@@ -9,7 +9,7 @@ from .._cluster import api
 from .._errors import Error
 from .._launch.local import LocalBackend
 from .._placement import collectives, inventory, owners
-from .._spec.names import NOTEBOOK, split_name, task_of
+from .._spec.names import COLLECTIVE_JOBS, NOTEBOOK, abbreviate, split_name, task_of
 from .._spec.network import LinkSettings
 from .._tf import keras
 from .._tf.partitions import Node, PlacedGraph
@@ -27,17 +27,33 @@ _FIX = (
 )
 
 
-def no_step(why: str = "") -> Error:
+def _no_step(why: str = "") -> Error:
     return Error(f"The profile has no repeated training step{why}.", _FIX)
 
 
+def size_collectives(traces: Mapping[str, Trace]) -> None:
+    """Sets the bytes that each sends, unless a worker has several devices, whose collectives can't be told apart."""
+    cluster = api.running_cluster()
+    tasks = [task for task in cluster.tasks if task.job in COLLECTIVE_JOBS] if cluster else []
+    units = [Counter(device.partition(":")[0] for device in task._slot.devices) for task in tasks]
+    members = [task.name for task in tasks if all(count == 1 for unit in units for count in unit.values())]
+    for task in traces.keys() & members:
+        for op in traces[task].ops:
+            kind = collectives.kind_of(op.type) if op.shapes else None
+            if kind and kind != collectives.BROADCAST and (nbytes := op.first_input_bytes) is not None:
+                legs = collectives.legs(kind, members, len(members))
+                op.nbytes = round(sum(nbytes * leg.factor for leg in legs if leg.source == task))
+
+
 def step_of(
-    traces: Mapping[str, Trace],
-    functions: Sequence[PlacedFunction],
-    tasks: Sequence[str],
-    links: Mapping[str, LinkSettings] | None,
+    traces: Mapping[str, Trace], functions: Sequence[PlacedFunction], links: Mapping[str, LinkSettings] | None
 ) -> Step:
     """Raises if the profile has none. `links` is None if they changed meanwhile."""
+    if not (cluster := api.running_cluster()):
+        raise _no_step(", and no cluster")
+    tasks = [task.name for task in cluster.tasks if task.job != "evaluator"]
+    if missing := abbreviate(task for task in tasks if task not in traces):
+        raise Error(f"The profile leaves out {missing}.", "Profile all tasks, while they all run: %%tfprofile")
     training = [function for function in functions if _updates(function) and _is_worker(function.caller)]
     settings = {links.get(task, LinkSettings()) for task in tasks} if links is not None else set()
     link = next(iter(settings), LinkSettings())
@@ -77,7 +93,7 @@ def _on_servers(traces: Mapping[str, Trace], function: PlacedFunction, link: Lin
     starts = {task: sorted(it.start for it in trace.functions if it.call in numbers) for task, trace in traces.items()}
     gaps = [(later - earlier) / 1e9 for own in starts.values() for earlier, later in itertools.pairwise(own)]
     if len(gaps) < _FEWEST_STEPS - 1:
-        raise no_step(f": `{function.called.function.graph.name}` ran only {plural(len(numbers), 'time')}")
+        raise _no_step(f": `{function.called.function.graph.name}` ran only {plural(len(numbers), 'time')}")
     busy = {True: 0.0, False: 0.0}  # by whether the task is a worker
     for task, trace in traces.items():
         by_call = group_by((op for op in trace.ops if op.call in numbers), lambda op: op.call).values()
@@ -173,7 +189,7 @@ def _of_all_reduce(traces: Mapping[str, Trace], link: LinkSettings) -> Step:
     found = {task: [op for op in trace.ops if collectives.kind_of(op.type) in kinds] for task, trace in traces.items()}
     members = [task for task, ops in found.items() if ops]
     if not members:
-        raise no_step(": no function sent gradients to a parameter server, and no all-reduce ran")
+        raise _no_step(": no function sent gradients to a parameter server, and no all-reduce ran")
     trace, ops = traces[members[0]], sorted(found[members[0]], key=lambda op: op.start)
     if ops[0].nbytes is None:
         raise Error(
@@ -183,7 +199,7 @@ def _of_all_reduce(traces: Mapping[str, Trace], link: LinkSettings) -> Step:
     alike = group_by(ops, lambda op: (trace.calls.get(op.call), op.name, "" if op.call in trace.calls else op.shapes))
     marks = max(alike.values(), key=lambda group: (len(group) >= _FEWEST_STEPS, sum(map(size, group))))
     if len(marks) < _FEWEST_STEPS:
-        raise no_step(f": its all-reduce ran only {plural(len(marks), 'time')}")
+        raise _no_step(f": its all-reduce ran only {plural(len(marks), 'time')}")
     windows = sorted(itertools.pairwise(op.start for op in marks), key=lambda pair: pair[1] - pair[0])
     start, end = windows[len(windows) // 2]
     own = [op for op in ops if start <= op.start < end]

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from .._cluster import observers
 from .._cluster.api import running_cluster
 from .._errors import Error
 from .._launch.backend import Exit
@@ -67,6 +68,7 @@ def run_script(
     `network` gives each task a link such as ``"1Gbit,0.5ms"``, and `direct` is as for `start`.
     """
     run = ScriptRun(Script(shape, script, args, tf1, legacy_keras, env, timeout, grace, logs, gpus, network, direct))
+    observers.note_missed("A script's tasks have links of their own, and are not traced.")
     run.execute()
     return {slot.name: slot.log.text() for slot in run.slots}
 

@@ -23,10 +23,6 @@ class Maker(NamedTuple):
     layer: Any = None  # whose weight the variable is
     slot_of: Any = None  # the handle of the weight for which an optimizer makes it
 
-    @property
-    def is_keras_3(self) -> bool:
-        return any(kind.__module__.startswith("keras.") for kind in type(self.layer).__mro__)
-
 
 _makers: dict[int, tuple[weakref.ref[Any], list[weakref.ref[Any] | None]]] = {}  # by the id of a variable's handle
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ..._spec.names import abbreviate, split_name
 from ..._tf import resources
 from ..._util import group_by, listing, plural, size_text
+from ..collectives import members
 from ..inventory import bytes_by_task, cluster_tasks
 from ..owners import GRADIENT, PART, UPDATE
 from ..tracelog import SIGNIFICANT_BYTES, Route, TracedVariable, TraceLog
@@ -152,7 +153,10 @@ def _beyond_a_gradient(trace: TraceLog, weight: TracedVariable, routes: list[Rou
 def _used_bytes(table: TracedVariable, routes: list[Route]) -> int:
     """The bytes of the rows that were gathered. Where the graph leaves that open, those that crossed tell."""
     rows = [route for route in routes if route.role == PART] or [route for route in routes if route.role == GRADIENT]
-    return table.gathered_bytes or sum(route.sliced_bytes for route in routes) or bytes_of(rows)
+    crossed = bytes_of(rows)
+    if any(route.collective for route in rows):  # a worker sends and receives the rows of all but one
+        crossed = round(crossed / 2 * len(members()) / (len(members()) - 1))
+    return table.gathered_bytes or sum(route.sliced_bytes for route in routes) or crossed
 
 
 def _is_sparse(table: TracedVariable, routes: list[Route]) -> bool:

@@ -10,6 +10,7 @@ from ..owners import LAYER_OPS
 from ..report import Op
 from ..tracelog import FEED, SIGNIFICANT_BYTES, Route, TraceLog
 from .wording import (
+    UNNAMED,
     Weighed,
     about_routes,
     bytes_of,
@@ -54,6 +55,7 @@ def _whole_variable_fetched(trace: TraceLog) -> Iterator[Weighed]:
         else:
             fix = f"Use `tf.gather({code}, rows)`: it picks the rows where the variable lives, and sends only those."
             fix += " Without `.value`, a Keras variable is read whole." if code.endswith(".value") else ""
+        fix += " For a Keras variable, write `variable.value`." if code == UNNAMED and "Embedding" not in fix else ""
         saving = traffic_saved(trace, bytes_of(routes) - used, routes)
         yield about_routes("whole-variable-fetched", message, fix, saving, routes)
 

@@ -1,6 +1,9 @@
 """What the rules share: how they weigh a finding, and how they name tasks, variables and sizes."""
 
+import contextlib
 from collections.abc import Iterable
+
+import tensorflow as tf
 
 from ..._spec.names import NOTEBOOK, split_name
 from ..._tf import keras, resources
@@ -11,6 +14,8 @@ from ..tracelog import Route, TracedVariable, TraceLog
 
 Weighed = tuple[float, PlacementFinding]  # a finding, after the bytes at stake
 Saving = tuple[int, str]  # a figure, and the sentence that has it
+
+UNNAMED = "variable"
 
 
 def about_routes(kind: str, message: str, fix: str, saving: Saving, routes: list[Route]) -> Weighed:
@@ -63,10 +68,11 @@ def expression_for(variable: TracedVariable) -> str:
     """Python code for the variable as TensorFlow's ops must get it. They convert a Keras 3 variable by reading it."""
     handle = variable.handle() if variable.handle else None
     root, _, path = variable.name.partition("/")
-    holder = user_namespace().get(root)
-    if not path and holder is not None:
-        return f"{root}.value" if keras.is_keras(holder) else root
-    for index, weight in enumerate(getattr(holder, "weights", ()) if keras.is_keras(holder) else ()):
-        if resources.handle_of(weight) is handle:
-            return f"{root}.weights[{index}]{'.value' * keras.is_keras(weight)}"
-    return "variable.value" if variable.maker.is_keras_3 else "variable"
+    holder = None
+    with contextlib.suppress(Exception):  # the name is TensorFlow's, or one of a function's own
+        holder = eval(root, {"__builtins__": {}}, user_namespace())
+    weights = getattr(holder, "weights", ()) if path and keras.is_keras(holder) else ()
+    for code, value in [(root, holder), *((f"{root}.weights[{at}]", weight) for at, weight in enumerate(weights))]:
+        if handle is not None and any(handle is own for own in resources.handles_in(value)):
+            return f"{code}.value" if keras.is_keras(value) and not isinstance(value, tf.Variable) else code
+    return UNNAMED
