@@ -161,6 +161,12 @@ on_the_worker = lambda optimizer: sum(v.nbytes for v in tfnb.variables(optimizer
     assert nb.value("on_the_worker(old) - on_the_worker(new)") == nb.value("finding.saves") > 100_000
 
 
+def test_slots_that_are_only_saved_and_loaded_are_no_finding(trace, nb):
+    nb.run("with tf.device(PS): (optimizer := keras.optimizers.Adam()).build([w])")
+    traced = trace("for slot in optimizer.variables: slot.assign(slot.numpy() + 1)")
+    assert nb.value("report.total.nbytes") > 100_000 and "update-away-from-variables" not in dict(traced.kinds)
+
+
 def test_under_variables_the_update_runs_beside_them_with_the_same_result(trace, nb):
     nb.run(f"""{TRAINING}
 model, twin = model_on(tfnb.device("worker:0", variables="ps")), model_on(tf.device("/job:localhost"))

@@ -96,6 +96,13 @@ def test_a_profile_and_a_report_of_scheduled_steps_may_hold_each_other(coordinat
     nb.run(TABLE_STEP)
     Traced(nb, "train(2)\nwith tfnb.profile() as profile: train(4)")
     assert nb.value("[report.steps, len(profile.tasks), profile.notes]") == [6, 4, []]
+    nb.run("""
+        plain = tf.function(lambda: tf.reduce_sum(table))
+        with tfnb.trace_placement():  # which needs nothing from the profiler
+            coordinator.schedule(plain).fetch()
+        with tfnb.profile() as profile: pass
+    """)
+    assert nb.value("profile.notes") == []
     nb.run("%%tfprofile -o profile\n%%tfplacement -o report\ntrain(4)")
     assert nb.value("[report.steps, len(profile.tasks)]") == [4, 4] and "are unknown" in nb.value("report.unseen[0]")
 

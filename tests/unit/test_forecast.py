@@ -84,7 +84,7 @@ def test_whole_variables_in_turn_are_named_with_what_splitting_gives():
     forecast = tfnb.forecast(on_servers(4 * MB, 1, 4 * MB, 1), workers=64, ps=2, bandwidth="1Gbit")
     (note,) = [note for note in forecast.notes if "partitioner" in note]
     split = rate(on_servers(4 * MB, 4 * MB), workers=64, ps=2, bandwidth="1Gbit")
-    assert "100% of the traffic" in note and f"take {split:.3g} batches" in note
+    assert f"a second: {split:.3g} with 2 ps." in note
 
 
 @settings(max_examples=25)

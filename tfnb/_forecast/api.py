@@ -116,20 +116,22 @@ def _notes(
     model: Model, link: LinkSettings, curves: dict[int, list[Estimate]], worthwhile: dict[int, int | None], most: int
 ) -> Iterator[str]:
     limits = [
-        f"{f'{count:,}' if count else f'over {_HORIZON // 2:,}'} with {strategy_text(servers)}"
+        f"{strategy_text(servers)} {f'at {count:,}' if count else f'beyond {_HORIZON // 2:,}'}"
         for servers, count in worthwhile.items()
     ]
-    yield f"More workers stop paying at {', '.join(limits)}: twice as many then add less than a quarter."
+    yield f"More workers stop paying where twice as many add less than a quarter: with {'; with '.join(limits)}."
     best = max((curve[most - 1] for curve in curves.values()), key=lambda estimate: estimate.batches_per_second)
     yield f"With {plural(most, 'worker')}, {strategy_text(best.ps)} is fastest."
+    gains = []
     for servers in (servers for servers in curves if servers > 1 and model.step.servers):
         split = _curve(model, servers, link, most, is_even=True)[-1].batches_per_second
         if split >= _UNEVEN * curves[servers][most - 1].batches_per_second:
-            yield (
-                f"With {servers:,} ps, one of them has {model.fullest_share(servers):.0%} of the traffic, because "
-                "whole variables go to the servers in turn. Split evenly by a `variable_partitioner`, "
-                f"{plural(most, 'worker')} would take {rate_figure(split)} batches a second."
-            )
+            gains.append(f"{rate_figure(split)} with {strategy_text(servers)}")
+    if gains:
+        yield (
+            "Whole variables go to the servers in turn, which loads them unevenly. Split by a `variable_partitioner`, "
+            f"they would give {plural(most, 'worker')} more batches a second: {', '.join(gains)}."
+        )
     if model.step.steps < _FEW_STEPS:
         yield f"The profile has only {plural(model.step.steps, 'step')}. Take 20 or more for a steadier figure."
     if model.step.link:

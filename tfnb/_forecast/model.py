@@ -36,12 +36,6 @@ class Model:
         """The parts of a step with 1, 2, ... `most` workers. With no servers, that is all-reduce."""
         return list(_steps(self.step, self.own_seconds, servers, link, most, is_even))
 
-    def fullest_share(self, servers: int) -> float:
-        """The share of a step's bytes that the busiest server has."""
-        weights = _weights(self.step)
-        moved = _busiest(self.step, weights, servers, lambda weight: weight.pulled + weight.pushed)
-        return moved / sum(weight.pulled + weight.pushed for weight in weights)
-
 
 def _on_machines_of_their_own(step: Step) -> float:
     """The profiled step's seconds, less those in which it waited for cores that the other workers' steps had."""

@@ -90,6 +90,8 @@ class FunctionTracer:
                 calls.record()
 
     def finish(self, is_interrupted: bool) -> None:
+        if not is_interrupted:
+            self.sampler.stop()  # and wait for that, or a profile that follows at once would be refused
         if self._groups and not is_interrupted:
             with client.unslowed():
                 self._log_groups()

@@ -311,6 +311,8 @@ def heavy_arrows(transfers: Sequence[Transfer], most: int) -> tuple[list[list[Tr
     rest = [group for group in groups if id(group) not in kept]
     size = bytes_text([transfer for group in rest for transfer in group])
     words = f"and {plural(len(rest), 'lighter arrow')} ({size}), in report.transfers" if rest else ""
+    if len(groups) > most:  # they are no longer by line, and workers take their turns in no fixed order
+        groups.sort(key=lambda group: sorted((group[0].source, group[0].destination), reverse=True))
     return [group for group in groups if id(group) in kept], words
 
 

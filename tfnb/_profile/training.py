@@ -96,9 +96,10 @@ def _on_servers(traces: Mapping[str, Trace], function: PlacedFunction, link: Lin
         raise _no_step(f": `{function.called.function.graph.name}` ran only {plural(len(numbers), 'time')}")
     busy = {True: 0.0, False: 0.0}  # by whether the task is a worker
     for task, trace in traces.items():
-        by_call = group_by((op for op in trace.ops if op.call in numbers), lambda op: op.call).values()
-        times = [_busy_seconds(ops) for ops in by_call]
-        busy[_is_worker(task)] += statistics.median(times) * len(times) / len(numbers) if times else 0
+        ops = [op for op in trace.ops if op.call in numbers]
+        times = [_busy_seconds(own) for own in group_by(ops, lambda op: op.call).values()] or [0]
+        # The median leaves out slow first calls, and the whole counts once what a server did for two calls at a time.
+        busy[_is_worker(task)] += min(statistics.median(times) * len(times), _busy_seconds(ops)) / len(numbers)
     clocks = function.called.clocks
     stride = max(1, min(len(clocks) // 4, 8))  # calls come in bursts
     coordinator = statistics.median(later - earlier for earlier, later in zip(clocks, clocks[stride:], strict=False))

@@ -127,7 +127,7 @@ def _table(profile: Profile, start: float, end: float) -> str:
 def _links(profile: Profile) -> str:
     def load(share: float | None, text: str) -> str:
         bar = f'<i style="width:{min(share or 0, 1):.1%};background:{COLOURS[TRANSFER]}"></i>'
-        return text if share is None else f'<span class="tfnb-shares">{bar}</span> {text}'
+        return text if share is None else f'{text} <span class="tfnb-shares">{bar}</span>'
 
     rows = []
     for task, sent, sent_load, received, received_load in link_rows(profile):

@@ -118,7 +118,10 @@ def _update_away_from_variables(trace: TraceLog) -> Iterator[Weighed]:
     weights, needless = [], 0
     for weight, group in _with_slots(trace).items():
         slots = [slot for slot in group if slot is not weight and slot.task == weight.task]
-        if moved := [route for slot in slots for route in by_owner.get(slot, ()) if not route.collective]:
+        own = [route for slot in slots for route in by_owner.get(slot, ()) if not route.collective]
+        # A slot also crosses to be initialised, saved or loaded, but then no arithmetic takes it.
+        computing = {route.transfer.destination for route in own if route.variable and route.users}
+        if moved := [route for route in own if computing & {route.transfer.source, route.transfer.destination}]:
             routes += moved
             weights.append(weight)
             needless += bytes_of(moved) + _beyond_a_gradient(trace, weight, by_owner.get(weight, []))

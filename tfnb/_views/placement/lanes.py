@@ -115,7 +115,7 @@ def _lane(lane: _Lane, top: int, height: int, ids: ElementIds | None) -> str:
     ]
     for row, (mark, name, figure) in enumerate(lane.entries or [("", "idle" if lane.is_idle else "ran no op", "")]):
         y = _HEAD_HEIGHT + 12 + row * _LINE_HEIGHT
-        room = lane.width - 40 - len(figure) * _CHAR_WIDTH
+        room = lane.width - 52 - len(figure) * _CHAR_WIDTH
         faint = "" if mark else ' opacity=".6"'
         parts.append(f'<text x="{left + 15}" y="{y}" text-anchor="middle" fill="{colour}">{mark}</text>')
         parts.append(f'<text x="{left + 26}" y="{y}"{faint}>{_fit(name, room, keep_end=mark == "◆")}</text>')
