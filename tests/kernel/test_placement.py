@@ -175,6 +175,19 @@ def test_what_no_traced_op_explains_is_a_transfer_all_the_same(trace, nb, fetch)
     assert "32 kB is data that no traced op explains" in traced.cell.data("text/html")[0]
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "with tf.device(W0):\n    for _ in range(40): tf.unstack(tf.ones([50, 2]))",
+        "split = tf.function(lambda: tf.unstack(w[:50]))\nwith tf.device(W0):\n    for _ in range(40): split()",
+        "with tf.device(W0):\n    for turn in range(100): float(tf.reduce_sum(tf.gather(w, turn)))",
+        "for _ in range(20): tf.function(lambda: w * 2)()",
+    ],
+)
+def test_many_messages_are_not_taken_for_data(trace, code):
+    assert "not attributed" not in trace(code).cell.text
+
+
 def test_nothing_crossed_is_said_only_if_nothing_was_measured(trace, nb):
     nb.run("with tf.device(W0): y = tf.ones(4)\nx * 2")
     assert "no transfer seen" in trace("np.sum(y);").cell.text and nb.value("report.measured['worker:0', 'notebook']")

@@ -166,6 +166,9 @@ def test_task_code_that_fails_is_still_running_or_traces_itself(nb):
     eager = Traced(nb, "%%tftask\nstrategy.run(add_up);")
     assert [(nbytes, line) for _, _, nbytes, line in eager.transfers] == [(4_000_000, 3)] * 2
 
+    many = Traced(nb, "%%tftask\nfor _ in range(100): strategy.reduce('sum', strategy.run(lambda: tf.ones(2)), None)")
+    assert many.transfers == [("worker:0", "worker:1", 800, 3), ("worker:1", "worker:0", 800, 3)]
+
     both = Traced(nb, "%%tftask\n%%tfplacement -o own\nstep();")
     assert [nbytes for _, _, nbytes, _ in both.transfers] == [4_000_000] * 2
     nb.run("%tfpull own --from worker:1")

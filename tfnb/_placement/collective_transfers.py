@@ -37,6 +37,7 @@ def log_collective(
         return
     if not op.device.endswith(":0"):
         return  # the task's first device stands for them all
+    trace.overhead.add_request(times=2 * group_size * times)  # a message for each piece
     trace.collectives[trace.steps.function, op] += times
     if kind != collectives.BROADCAST:
         trace.steps.add_update((op.name, op.type), times, nbytes)

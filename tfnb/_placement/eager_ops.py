@@ -53,7 +53,7 @@ class EagerTracer:
         self, op_type: str, scope: str, inputs: Sequence[Any], outputs: Sequence[Any], attributes: Sequence[Any]
     ) -> None:
         if any(self._trace.task_of(tensor.device) != self._trace.home for tensor in (*inputs, *outputs)):
-            self._trace.overhead.add_request(len(inputs))
+            self._trace.overhead.add_request(len(inputs), len(outputs))
         if op_type in _DESTRUCTOR_OPS:
             return
         trace, stack = self._trace, self._locator.stack()

@@ -73,7 +73,7 @@ class FunctionTracer:
         is_scheduled = self._locator.is_on_another_thread
         group = _Group(function, inputs, self._locator.stack(), scope, devices.resolve(scope), is_scheduled, 1)
         trace.steps.calls[name] += 1
-        trace.overhead.add_request(len(inputs))
+        trace.overhead.add_request(len(inputs), len(outputs))
         self._eager.note_results(outputs, name)
         if is_scheduled:
             trace.steps.set_function(name)  # the fetch of its results is a part of the step

@@ -14,7 +14,7 @@ from .._util import size_text
 from .report import NOT_ATTRIBUTED, Certainty, PlacementReport, SourceLocation, Transfer
 
 # The most bytes that TensorFlow's messages take beside the tensors, with room to spare.
-_REQUEST, _REQUEST_FOR_AN_INPUT, _REPLY, _TRANSFER = 1000, 400, 150, 700
+_REQUEST, _REQUEST_FOR_A_TENSOR, _REPLY, _REPLY_FOR_AN_OUTPUT, _TRANSFER = 1000, 400, 150, 80, 700
 _FRAMING = 0.003  # of the data, each way
 _UNPROMPTED_REPLIES, _UNPROMPTED_REQUESTS = 2000, 20_000  # such as for what is collected meanwhile
 _MOST_IN_TRANSIT = 100_000
@@ -29,9 +29,9 @@ class Overhead:
     replies: int = 0
     own: Counter[Pair] = field(default_factory=Counter)  # what tfnb itself made cross, as measured
 
-    def add_request(self, inputs: int, times: int = 1) -> None:
-        self.requests += (_REQUEST + _REQUEST_FOR_AN_INPUT * inputs) * times
-        self.replies += _REPLY * times
+    def add_request(self, inputs: int = 0, outputs: int = 0, times: int = 1) -> None:
+        self.requests += (_REQUEST + _REQUEST_FOR_A_TENSOR * (inputs + outputs)) * times
+        self.replies += (_REPLY + _REPLY_FOR_AN_OUTPUT * outputs) * times
 
     def add_graph(self, nbytes: int) -> None:
         # It goes to a task whole, and then again in parts, each with the functions that it calls.

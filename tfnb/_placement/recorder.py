@@ -129,6 +129,7 @@ class PlacementRecorder:
     def _fill_from_log(self, report: PlacementReport, error: BaseException | None) -> None:
         trace = self._trace
         trace.overhead.add_graph(sum(eager.function_sizes(without=self._older_functions).values()))
+        trace.overhead.add_request(times=len(self._older_functions - eager.function_names()))  # to remove them
         report.findings = list(filter(None, [self._failures.finding(error)]))
         try:
             with eager.unwatched():
