@@ -39,6 +39,7 @@ MAGICS = {
     "%%tfplacement\nwith tfnb.device({task!r}): tf.function(lambda: tf.ones(3) + 1)().numpy()": 0.2,
     "%tfvars": 0.05,
     "%%tfprofile {live}\nwith tfnb.device({task!r}): (tf.ones(3) + 1).numpy()": 1.0,
+    "%tfforecast profiled": 0.2,
     "%tfbench {task} {other} --sizes 1 --rounds 2": 0.7,
     "%tfnet": 0.01,
     "%tfnet 1Gbit 0.2ms {task}": 0.01,
@@ -48,6 +49,9 @@ MAGICS = {
 }
 INTERRUPTING = """
 import threading
+from tfnb._profile.step import Collective, LinkSettings, Step
+profiled = tfnb.Profile()
+profiled._step = Step(2, 0, LinkSettings(), steps=20, seconds=0.1, compute=0.05, collectives=(Collective(False, 1e6),))
 large = np.ones(10_000_000, np.uint8)
 open("script.py", "w").write("print('hello')")
 def interrupt_in(seconds):
