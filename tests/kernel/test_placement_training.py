@@ -174,6 +174,9 @@ def test_task_code_that_fails_is_still_running_or_traces_itself(nb):
     nb.run("%tfpull own --from worker:1")
     assert nb.value("[own.total.nbytes, sum(own.measured.values())]") == pytest.approx([8_000_000] * 2, rel=0.02)
 
+    waited = Traced(nb, "tfnb.current().submit('step(); 1').wait();")
+    assert [nbytes for _, _, nbytes, _ in waited.transfers] == [4_000_000] * 2 and "still running" not in waited.unseen
+
     running = Traced(nb, "%%tftask worker:0 --background\nimport time\nwhile True: time.sleep(0.01)")
     assert "The code on worker:0 was still running" in running.unseen and "nothing crossed" not in running.cell.text
     nb.run("%tfcluster stop")

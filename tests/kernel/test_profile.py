@@ -307,6 +307,19 @@ def test_transfers_carry_their_bytes_and_a_full_link_is_named(coordinated):
     assert nb.value("[report.links['worker:0'].sent_share, [f.cause for f in report.findings]]") == [None, ["link"]]
     assert f"its link, which is {link['sent_share']:.0%} full" in cell.text and "4.8 MB" in cell.data("text/html")[0]
 
+    option = nb.value("report.findings[0].message.split('`')[1]")
+    nb.run("del coordinator, strategy\n%tfcluster stop\n%tfcluster start 2 2\nservers = 2")
+    nb.run(COORDINATOR.replace("resolver()", f"resolver(), {option}"))
+    nb.run("""
+        with strategy.scope():
+            weights = tf.Variable(tf.ones(100_000))
+        step = tf.function(lambda: tf.reduce_sum(weights))
+        train(step, 4)
+        with tfnb.profile() as report: train(step, 12)
+    """)
+    halves = nb.value("[report.links[task].sent for task in ('ps:0', 'ps:1')]")
+    assert halves == pytest.approx([link["sent"] / 2] * 2, rel=0.02)
+
 
 def test_an_eager_transfer_gets_its_share_of_the_measured_traffic(nb):
     nb.run(f"{WORK}\nmultiply()\nwith tfnb.profile() as report: multiply()")
