@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from ._inspection import Logs as Logs, Stacks as Stacks, logs as logs, stack as stack
     from ._keras.install import patch_keras as patch_keras
     from ._launch.tasks import TaskState as TaskState
+    from ._placement.entries import Variable as Variable
     from ._placement.inventory import variables as variables
-    from ._placement.report import PlacementReport as PlacementReport, Variable as Variable
+    from ._placement.report import PlacementReport as PlacementReport
     from ._placement.scopes import device as device
     from ._placement.tracing import trace_placement as trace_placement
     from ._profile.record import profile as profile
@@ -50,8 +51,9 @@ _NAMES_BY_MODULE = {
     "_inspection": ("Logs", "Stacks", "logs", "stack"),
     "_keras.install": ("patch_keras",),
     "_launch.tasks": ("TaskState",),
+    "_placement.entries": ("Variable",),
     "_placement.inventory": ("variables",),
-    "_placement.report": ("PlacementReport", "Variable"),
+    "_placement.report": ("PlacementReport",),
     "_placement.scopes": ("device",),
     "_placement.tracing": ("trace_placement",),
     "_profile.record": ("profile",),

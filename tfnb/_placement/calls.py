@@ -12,10 +12,10 @@ from .._tf.partitions import Node, Sizer
 from . import collectives
 from .collective_transfers import log_collective
 from .eager_ops import EagerTracer
+from .entries import Certainty
 from .graphs import Edge, GraphPlacement
-from .measured_sizes import Measured
+from .measured_sizes import GATHERED, MeasuredSizes
 from .placer import specs_of
-from .report import Certainty
 from .tracelog import SIGNIFICANT_BYTES, Payload, TracedVariable, TraceLog
 
 _NOTES = {
@@ -35,7 +35,7 @@ class FunctionCalls:
     inputs: Sequence[Any]
     count: int
     is_scheduled: bool
-    measured: Measured | None = None
+    measured: MeasuredSizes | None = None
     earlier_calls: int = 0  # that `measured` has stood for
     is_estimate: bool = False
 
@@ -117,7 +117,7 @@ class FunctionCalls:
 
     def _sliced_bytes(self, node: Node, edge: Edge) -> int | None:
         known = self._size_of(node, 0)
-        if known is None and self.measured and (mean := self.measured.over((edge.key, "slice"), self._calls))[0]:
+        if known is None and self.measured and (mean := self.measured.over((edge.key, GATHERED), self._calls))[0]:
             return round(mean[1] or 0)
         return known
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from .._errors import Error
 from .._tf import devices
 from . import collectives
+from .entries import Certainty, Op
 from .owners import GRADIENT, VALUE
-from .report import Certainty, Op
 from .tracelog import Payload, TracedVariable, TraceLog
 
 Share = tuple[float, TracedVariable | None]  # of the collective's tensor, with the variable that it is for

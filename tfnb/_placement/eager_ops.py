@@ -12,9 +12,9 @@ from .._tf import devices, tensors
 from .._util.namespace import notebook_name
 from . import collectives
 from .collective_transfers import log_collective
+from .entries import Certainty, Op, Reason, SourceLocation
 from .locations import SourceLocator, is_in_keras
 from .owners import GATHERS, PART, READS, ROW_NUMBERS, UPDATE, VALUE, takes_rows
-from .report import Certainty, Op, Reason, SourceLocation
 from .tracelog import SIGNIFICANT_BYTES, Payload, Route, TracedVariable, TraceLog, bytes_of, identity_of, text_bytes
 
 Use = tuple[TracedVariable, str]

@@ -12,8 +12,9 @@ from .._tf import devices
 from .._tf.origins import Origins
 from .._util import listing
 from .._util.hints import Scope, missing_target_hint
+from .entries import Op, PlacementFinding, Reason, Severity, SourceLocation
 from .locations import SourceLocator, StackEntry
-from .report import Op, PlacementFinding, Reason, Severity, SourceLocation, device_text, devices_text, location_text
+from .text import device_text, devices_text, location_text
 from .tracelog import TraceLog
 
 _FAILED = re.compile(

@@ -12,22 +12,21 @@ import tensorflow as tf
 from .._client.client import client
 from .._spec.names import NOTEBOOK
 from .._tf import devices, instantiation
-from .._tf.origins import Origins
 from .._util import group_by
 from .calls import FunctionCalls
 from .eager_ops import EagerTracer
+from .entries import Certainty, Op
 from .graphs import GraphPlacement, compiled_ops
 from .locations import SourceLocator, StackEntry
-from .measured_sizes import Measured
+from .measured_sizes import MeasuredSizes
 from .placer import Placer, specs_of
 from .reconciliation import TrafficMeter
-from .report import Certainty, Op
 from .sampling import Sampler
 from .tracelog import TraceLog
 
 
 @dataclasses.dataclass
-class _Group:
+class _CallGroup:
     """Calls that are alike in their function, line, caller, variables and shapes. It has the first one's inputs."""
 
     function: Any
@@ -53,11 +52,11 @@ class FunctionTracer:
         self._placements: dict[Hashable, GraphPlacement | None] = {}
         self._ops: dict[Hashable, list[Op]] = {}
         self._calls: Counter[Hashable] = Counter()
-        self._groups: dict[Hashable, _Group] = {}
+        self._groups: dict[Hashable, _CallGroup] = {}
         self._has_open_collectives: dict[str, bool] = {}
 
     def calling(self, function: Any) -> None:
-        if self._locator.is_on_another_thread:
+        if self._locator.is_in_scheduled_call:
             self.under_way.add(threading.get_ident())
         if self._is_sampled(function):
             self.sampler.begin_call(function.name.decode())
@@ -70,8 +69,8 @@ class FunctionTracer:
     def called(self, function: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         trace, scope, name = self._trace, devices.requested(), function.graph.name
         self.call_ended(function)
-        is_scheduled = self._locator.is_on_another_thread
-        group = _Group(function, inputs, self._locator.stack(), scope, devices.resolve(scope), is_scheduled, 1)
+        is_scheduled = self._locator.is_in_scheduled_call
+        group = _CallGroup(function, inputs, self._locator.stack(), scope, devices.resolve(scope), is_scheduled, 1)
         trace.steps.calls[name] += 1
         trace.overhead.add_request(len(inputs), len(outputs))
         self._eager.note_results(outputs, name)
@@ -101,7 +100,7 @@ class FunctionTracer:
 
     def _log_groups(self) -> None:
         recorded = functools.cache(self.sampler.recorded)
-        measured: dict[str, dict[str | None, Measured]] = {}
+        measured: dict[str, dict[str | None, MeasuredSizes]] = {}
         by_caller = group_by(self._groups.values(), lambda group: (group.function.name.decode(), group.caller))
         for (name, caller), groups in by_caller.items():
             earlier, lines = 0, {self._locator.locate(group.stack) for group in groups}
@@ -120,26 +119,27 @@ class FunctionTracer:
                 earlier += group.count
 
     def _is_sampled(self, function: Any) -> bool:
-        if self._locator.is_on_another_thread or self._trace.home == NOTEBOOK:
-            return self._locator.is_on_another_thread
+        if self._locator.is_in_scheduled_call or self._trace.home == NOTEBOOK:
+            return self._locator.is_in_scheduled_call
         if function.name not in self._has_open_collectives:
-            collectives = [each for each in Origins(function.graph).inside() if each.op.type.startswith("Collective")]
+            origins = self._placer.origins_of(function).inside()
+            collectives = [origin for origin in origins if origin.op.type.startswith("Collective")]
             self._has_open_collectives[function.name] = any(
                 origin.caller or not origin.op.outputs[0].shape.is_fully_defined() for origin in collectives
             )
         return self._has_open_collectives[function.name]
 
-    def _send_arguments(self, group: _Group) -> None:
+    def _send_arguments(self, group: _CallGroup) -> None:
         trace, location = self._trace, self._locator.locate(group.stack)
         for tensor in group.inputs if trace.task_of(group.caller) != trace.home else ():
             if tensor.dtype != tf.resource and trace.task_of(tensor.device) == trace.home:
                 self._eager.bring(tensor, group.caller, location, True, f"argument of {group.function.graph.name}()")
 
-    def _key(self, group: _Group) -> Hashable:
+    def _key(self, group: _CallGroup) -> Hashable:
         placed = tuple(tensor.device for tensor in group.inputs)
         return group.function.name, group.scope, placed, self._locator.locate(group.stack)
 
-    def _calls_of(self, group: _Group) -> FunctionCalls | None:
+    def _calls_of(self, group: _CallGroup) -> FunctionCalls | None:
         trace, key = self._trace, self._key(group)
         self._calls[key] += group.count
         if key not in self._placements:
@@ -149,7 +149,7 @@ class FunctionTracer:
             return None
         return FunctionCalls(trace, self._eager, placement, group.inputs, group.count, group.is_scheduled)
 
-    def _place(self, group: _Group) -> GraphPlacement | None:
+    def _place(self, group: _CallGroup) -> GraphPlacement | None:
         trace = self._trace
         try:
             with self._meter.left_out(is_alone=not self.under_way):
@@ -166,12 +166,12 @@ class FunctionTracer:
             )
         return placement
 
-    def _log_compiled(self, group: _Group, device: str) -> None:
+    def _log_compiled(self, group: _CallGroup, device: str) -> None:
         trace, locator, key = self._trace, self._locator, self._key(group)
         location = locator.locate(group.stack)
         self._calls[key] += 1
         if key not in self._ops:
-            origins = Origins(group.function.graph)
+            origins = self._placer.origins_of(group.function)
             self._ops[key] = compiled_ops(
                 trace,
                 origins.inside(),

@@ -10,6 +10,7 @@ from .._tf import devices
 from .._tf.origins import Origin
 from .._tf.partitions import Node, PlacedGraph, Send
 from .collectives import Piece, kind_of
+from .entries import Certainty, Op, Reason, SourceLocation
 from .locations import SourceLocator, StackEntry, is_in_keras
 from .owners import (
     GATHERS,
@@ -26,7 +27,6 @@ from .owners import (
     users_of,
     variable_read_by,
 )
-from .report import Certainty, Op, Reason, SourceLocation
 from .tracelog import SIGNIFICANT_BYTES, Payload, Route, TracedVariable, TraceLog
 
 VariableAt = Callable[[Node], TracedVariable | None]  # the variable that a node stands for in one run

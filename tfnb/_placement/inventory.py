@@ -12,7 +12,7 @@ from .._client.client import client
 from .._errors import Error
 from .._spec.names import NOTEBOOK, split_name, task_of
 from .._util.namespace import notebook_name, user_namespace
-from .report import Variable
+from .entries import Variable
 
 if TYPE_CHECKING:
     from .._client.variables import VariableRecord

@@ -12,7 +12,7 @@ from types import FrameType
 
 from .._util import cells
 from .._util.frames import innermost_frames, is_users
-from .report import DefinitionLine, SourceLocation
+from .entries import DefinitionLine, SourceLocation
 
 StackEntry = tuple[str, int, str]  # file, line and function
 
@@ -57,13 +57,13 @@ class SourceLocator:
             del self._thread.outer
 
     @property
-    def is_on_another_thread(self) -> bool:
+    def is_in_scheduled_call(self) -> bool:
         return hasattr(self._thread, "outer")
 
     def stack(self) -> list[StackEntry]:
         """The running frames, from the traced block inwards."""
         own = self._up_to_the_block(sys._getframe(1))
-        if self.is_on_another_thread:
+        if self.is_in_scheduled_call:
             return [*self._thread.outer, *own]
         if threading.get_ident() != self._blocks_thread:  # a strategy's, for which the block waits
             return [*self._up_to_the_block(innermost_frames().get(self._blocks_thread)), *own]

@@ -14,11 +14,13 @@ from .._tf.xplane import Event, Trace
 from .._util import group_by
 from .collectives import kind_of
 
+GATHERED = "gathered"  # paired with the key of a send, it stands for the rows that its consumer picks
+
 _SIGNAL = re.compile(r"/ctrl/_\d+$|^GroupCrossDeviceControlEdges|LoopCond")  # these only order ops
 
 
 @dataclass
-class Measured:
+class MeasuredSizes:
     """The sums over some whole calls of one function, by `Send.key` or by the name of a collective."""
 
     calls: int = 0
@@ -58,9 +60,9 @@ class RecordedCalls:
         """Those whose caller recorded their start and their end."""
         return [call for call in self.callers if self._functions[call] == function]
 
-    def measure(self, function: str, graph: PlacedGraph, size_of: Sizer) -> dict[str | None, Measured]:
+    def measure(self, function: str, graph: PlacedGraph, size_of: Sizer) -> dict[str | None, MeasuredSizes]:
         """The sums by caller, and under None for all callers. It also sets the `nbytes` of every receive."""
-        found: dict[str | None, Measured] = defaultdict(Measured)
+        found: dict[str | None, MeasuredSizes] = defaultdict(MeasuredSizes)
         sends = group_by(graph.sends, lambda send: without_serials(send.node.name))
         for call in self.whole_calls(function):
             found[None].calls += 1
@@ -72,7 +74,7 @@ class RecordedCalls:
         return dict(found)
 
 
-def gathered_bytes(gather: Event) -> int | None:
+def _gathered_bytes(gather: Event) -> int | None:
     """The size of a GatherV2's result, if it picks along the first axis, which the profiler does not tell."""
     table, rows = gather.inputs[:2]
     if not (table and rows and table.nbytes and table.shape):
@@ -107,8 +109,8 @@ def _receives(
             elif consumer:
                 receive.nbytes = _bytes_of(send, consumer, size_of)
                 yield send.key, receive.nbytes
-                if consumer.type == "GatherV2" and (rows := gathered_bytes(consumer)) is not None:
-                    yield (send.key, "slice"), rows
+                if consumer.type == "GatherV2" and (rows := _gathered_bytes(consumer)) is not None:
+                    yield (send.key, GATHERED), rows
             elif send.node.in_loop or send.node.in_branch or send.node.type == "Switch":
                 receive.nbytes = 0  # its branch was not taken, or its loop has ended, so that no consumer runs
             else:

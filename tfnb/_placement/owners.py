@@ -12,8 +12,10 @@ READS = frozenset(
 PASSING_OPS = frozenset({"Identity", "Enter", "RefEnter", "Switch", "RefSwitch", "NextIteration", "Exit", "Snapshot"})
 GATHERS = frozenset({"ResourceGather", "ResourceGatherNd"})
 SLICES = frozenset({"StridedSlice", "Slice", "Gather", "GatherV2", "GatherNd"})
+SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})  # these look only at the shape
 LAYER_OPS = ("MatMul", "Conv", "Einsum")  # as parts of their types
 DENSE_WRITES = ("Assign", "ResourceApply")  # by the start of their types
+SPARSE_SHARE = 0.1  # a gather is sparse if it takes no more of a table than this
 
 VALUE, PART, ROW_NUMBERS, GRADIENT, UPDATE = "", "part of", "row numbers for", "gradient of", "update of"
 
@@ -52,14 +54,10 @@ def first_variable_after(users: list[Node]) -> Owner | None:
             if (handle := handle_of(node)) and node.type not in PASSING_OPS:
                 role = ROW_NUMBERS if node.type in READS else GRADIENT if distance else UPDATE
                 return Owner(handle, role)
-        following = (other for node in level for other in _takers(node) if other.device == node.device)
+        following = (other for node in level for other in node.takers() if other.device == node.device)
         level = [node for node in dict.fromkeys(following) if node not in seen]
         seen.update(level)
     return None
-
-
-def _takers(node: Node) -> list[Node]:
-    return [other for other in node.followers if any(source is node for source, _ in other.inputs)]
 
 
 def takes_rows(op_type: str, given: Callable[[int], Any], attribute: Callable[[str], int]) -> bool:
@@ -94,7 +92,7 @@ def users_of(consumers: list[Node]) -> Iterator[Node]:
     pending, seen = list(consumers), set(consumers)
     while pending:
         node = pending.pop(0)
-        takers = _takers(node)
+        takers = node.takers()
         if node.type not in PASSING_OPS or any(other.device != node.device for other in takers):
             yield node
         else:

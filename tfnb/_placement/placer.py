@@ -27,14 +27,17 @@ class Placer:
         self._origins: dict[str, Origins] = {}
         self._answers: dict[str, _Answer] = {}
 
+    def origins_of(self, function: Any) -> Origins:
+        if function.name not in self._origins:
+            self._origins[function.name] = Origins(function.graph)
+        return self._origins[function.name]
+
     def place(self, function: Any, inputs: Sequence[Any], caller: str, scope: str) -> PlacedGraph:
         """Raises OpError if TensorFlow does not tell."""
         key = (function.name, scope, *(tensor.device for tensor in inputs))
-        if function.name not in self._origins:
-            self._origins[function.name] = Origins(function.graph)
         if key not in self._graphs:
             partitions = self._from_a_peer(function, inputs, caller) or self._ask(function, inputs, caller, scope)
-            self._graphs[key] = PlacedGraph(partitions, self._origins[function.name])
+            self._graphs[key] = PlacedGraph(partitions, self.origins_of(function))
         return self._graphs[key]
 
     def _ask(self, function: Any, inputs: Sequence[Any], caller: str, scope: str) -> list[Any]:
@@ -55,7 +58,7 @@ class Placer:
         if (
             swap(caller) != answer.caller
             or [swap(tensor.device) for tensor in inputs] != answer.inputs
-            or any(names_a_peer in origin.requested for origin in self._origins[function.name].inside())
+            or any(names_a_peer in origin.requested for origin in self.origins_of(function).inside())
         ):
             return None
         return instantiation.for_another_caller(answer.partitions, swap)

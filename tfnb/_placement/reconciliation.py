@@ -11,7 +11,8 @@ from .._errors import Error
 from .._launch.network import Pair
 from .._spec.names import NOTEBOOK
 from .._util import size_text
-from .report import NOT_ATTRIBUTED, Certainty, PlacementReport, SourceLocation, Transfer
+from .entries import NOT_ATTRIBUTED, Certainty, SourceLocation, Transfer
+from .report import PlacementReport
 
 # The most bytes that TensorFlow's messages take beside the tensors, with room to spare.
 _REQUEST, _REQUEST_FOR_A_TENSOR, _REPLY, _REPLY_FOR_AN_OUTPUT, _TRANSFER = 1000, 400, 150, 80, 700

@@ -21,12 +21,13 @@ from .._util import plural
 from .._util.namespace import user_namespace
 from . import inventory, new_variables, task_reports
 from .eager_ops import EagerTracer
+from .entries import Severity, SourceLocation
 from .failures import FailureExplainer
 from .findings import placement_findings
 from .functions import FunctionTracer
 from .locations import SourceLocator, StackEntry
 from .reconciliation import TrafficMeter, reconcile
-from .report import PlacementReport, Severity, SourceLocation
+from .report import PlacementReport
 from .sessions import SessionTracer
 from .task_reports import TaskReport
 from .tracelog import TracedVariable, TraceLog
@@ -128,8 +129,9 @@ class PlacementRecorder:
 
     def _fill_from_log(self, report: PlacementReport, error: BaseException | None) -> None:
         trace = self._trace
-        trace.overhead.add_graph(sum(eager.function_sizes(without=self._older_functions).values()))
-        trace.overhead.add_request(times=len(self._older_functions - eager.function_names()))  # to remove them
+        functions = eager.function_names()
+        trace.overhead.add_graph(eager.definition_bytes(functions - self._older_functions))
+        trace.overhead.add_request(times=len(self._older_functions - functions))  # to remove them
         report.findings = list(filter(None, [self._failures.finding(error)]))
         try:
             with eager.unwatched():

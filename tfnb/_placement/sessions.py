@@ -9,9 +9,9 @@ import numpy as np
 from .._tf.origins import Origins
 from .._tf.partitions import Node, PlacedGraph, Send
 from .._tf.sessions import SessionRun
+from .entries import Certainty
 from .graphs import Edge, GraphPlacement
 from .locations import SourceLocator
-from .report import Certainty
 from .tracelog import FEED, Payload, TracedVariable, TraceLog, identity_of
 
 

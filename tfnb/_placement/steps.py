@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 
-class Step(NamedTuple):
+class StepFunction(NamedTuple):
     """The function that is a trace's step, and how many steps it took."""
 
     function: str
@@ -45,7 +45,7 @@ class StepCounter:
         self._updates[self.function][key] += times
         self._update_bytes[self.function][key] += round((nbytes or 1) * times)
 
-    def steps(self, moved: Mapping[str, int]) -> Step | None:
+    def steps(self, moved: Mapping[str, int]) -> StepFunction | None:
         """The step function and its steps, given the bytes that each function moved.
 
         One call may hold a loop of steps, so a step is one crossing of the heaviest update.
@@ -53,7 +53,7 @@ class StepCounter:
         updating = [name for name, sizes in self._update_bytes.items() if name and sizes.total()]
         if name := max(updating, key=lambda name: self._update_bytes[name].total(), default=None):
             heaviest = self._update_bytes[name].most_common(1)[0][0]
-            return Step(name, self._updates[name][heaviest])
+            return StepFunction(name, self._updates[name][heaviest])
         repeated = [name for name, calls in self.calls.items() if calls > 1 and moved.get(name)]
         name = max(repeated, key=moved.__getitem__, default=None)
-        return Step(name, self.calls[name]) if name else None
+        return StepFunction(name, self.calls[name]) if name else None

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .._util import group_by
+from .entries import Op, PlacementFinding, SourceLocation, Transfer
 from .reconciliation import Overhead
-from .report import Op, PlacementFinding, PlacementReport, SourceLocation, Transfer
+from .report import PlacementReport
 
 
 class TaskReport(NamedTuple):

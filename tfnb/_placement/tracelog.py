@@ -14,16 +14,15 @@ import tensorflow as tf
 
 from .._spec.names import NOTEBOOK, task_of
 from .._tf import devices, keras, tensors
-from .owners import DENSE_WRITES, GATHERS, GRADIENT, LAYER_OPS, SLICES, VALUE
+from .entries import Certainty, Op, Reason, SourceLocation, Transfer
+from .owners import DENSE_WRITES, GATHERS, GRADIENT, LAYER_OPS, SHAPE_OPS, SLICES, VALUE
 from .reconciliation import Overhead
-from .report import Certainty, Op, Reason, SourceLocation, Transfer
-from .steps import Step, StepCounter
+from .steps import StepCounter, StepFunction
 
 SIGNIFICANT_BYTES = 1000  # fewer are not worth a finding
 FEED = "a feed"
 _PY_FUNCTION_NOTE = "The ops inside a `tf.py_function` may be missing: it runs on a thread of TensorFlow's."
 _DENSE_USES = (*LAYER_OPS, "Transpose", "Square", "Abs", "L2Loss")  # whose gradient is dense
-_LOOKS_AT_SHAPE = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 
 
 @dataclass(eq=False)
@@ -98,7 +97,7 @@ class Route:
     repeats_in_loop: bool = False
 
     def used_by(self, op: Op, output_bytes: int | None, takes_rows: bool = False) -> None:
-        if op.type in _LOOKS_AT_SHAPE:
+        if op.type in SHAPE_OPS:
             return
         self.users[op] = None
         self.transfer.ops.add(op)
@@ -124,7 +123,7 @@ class TraceLog:
         self.collectives: Counter[tuple[str, Op]] = Counter()  # runs, by function; eager ones are under ""
         self.keras_ops: set[Op] = set()  # those slices and collectives, at least, that Keras asked for
         self.steps = StepCounter()
-        self.step: Step | None = None  # once the block has ended
+        self.step: StepFunction | None = None  # once the block has ended
         self.overhead = Overhead()
         self._crossings: Counter[Hashable] = Counter()
 
@@ -176,7 +175,7 @@ class TraceLog:
         certainty: Certainty = Certainty.EXACT,
         times: int = 1,
     ) -> Route:
-        owner = payload.owner or payload.variable
+        owner = payload.owner
         if owner and payload.role == GRADIENT:  # it reaches a slot first
             owner = self.weight_of(owner)
         key = (source, destination, location, owner or payload.what, payload.role, certainty, payload.nbytes is None)

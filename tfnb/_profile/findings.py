@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .._placement.text import names_text
 from .._spec.names import NOTEBOOK, abbreviate
-from .._util import duration_text, group_by, listing, plural, size_text
+from .._util import duration_text, group_by, plural, size_text
 from .links import LinkUse
 from .spans import CALL, INPUT, TRANSFER, WAITING, Span, TaskTime, Track
 
@@ -153,9 +154,10 @@ def _whole_tables(tables: Sequence[TableUse], transfers: Sequence[Span]) -> _Cau
     read, used = sum(table.read for table in whole), sum(table.used for table in whole)
     if not read or 2 * read < sum(span.nbytes or 0 for span in transfers):
         return None
+    names = names_text(table.name for table in whole)
     return (
         "whole-table reads",
-        f"whole-table reads: it sent {size_text(read)} of {_names(whole)}, of which {size_text(used)} was used",
+        f"whole-table reads: it sent {size_text(read)} of {names}, of which {size_text(used)} was used",
         "Pick the rows on the server, with `tf.gather(table, rows)`; for a Keras variable, with "
         f"`tf.gather(table.value, rows)`. That saves {size_text(read - used)} of traffic.",
     )
@@ -167,8 +169,9 @@ def _optimizer(tables: Sequence[TableUse], time: TaskTime) -> _Cause | None:
     why = f"the optimizer's work: it computes for {duration_text(time.compute)}, mostly {time.ops[0].op}"
     if dense := [table for table in tables if table.written]:
         written, used = sum(table.written for table in dense), sum(table.used for table in dense)
+        names = names_text(table.name for table in dense)
         fix = (
-            f"Each update writes all of {_names(dense)} for a few rows. `keras.optimizers.SGD` with no momentum "
+            f"Each update writes all of {names} for a few rows. `keras.optimizers.SGD` with no momentum "
             f"writes only those, which saves {size_text(written - used)} of writes."
         )
     else:
@@ -185,10 +188,6 @@ def _link(link: LinkUse | None, transfers: Sequence[Span]) -> _Cause | None:
         why = f"its link: it sent and received {size_text(sum(sizes))}" if is_large else ""
     fix = f"Start more servers, and split the variables with {_PARTITIONER}. Two halve the traffic of each."
     return ("link", why, fix) if why else None
-
-
-def _names(tables: Sequence[TableUse]) -> str:
-    return listing([f"`{name}`" for name in dict.fromkeys(table.name for table in tables)], most=3)
 
 
 def _input_bound(spans: Sequence[Span], tasks: Mapping[str, TaskTime], seconds: float) -> Iterator[ProfileFinding]:

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from .._client.variables import named_variables
 from .._placement import owners
-from .._placement.measured_sizes import Measured, RecordedCalls
+from .._placement.measured_sizes import GATHERED, MeasuredSizes, RecordedCalls
 from .._placement.placer import Placer, specs_of
 from .._placement.tracelog import bytes_of, text_bytes
 from .._spec.names import NOTEBOOK, task_of
@@ -21,8 +21,6 @@ from .._tf.partitions import Node, PlacedGraph, Send
 from .._util.namespace import user_namespace
 from .findings import TableUse
 
-_LOOKS_AT_SHAPE = ("Shape", "ShapeN", "Size")
-_SPARSE_SHARE = 0.1
 _COMPARED_CALLS = 4
 _CALLS_A_READING = 8
 
@@ -73,7 +71,7 @@ class PlacedFunction:
     caller: str
     calls: list[int]  # their numbers in the traces
     crossings: list[Crossing]
-    measured: Measured
+    measured: MeasuredSizes
 
     def handle_at(self, node: Node) -> Any:
         """The eager handle that a node stands for; that of its weight, for an optimizer's slot."""
@@ -130,7 +128,7 @@ def _place(called: CalledFunction, name: str, recorded: RecordedCalls) -> Placed
     caller = devices.resolve(called.scope)
     graph = Placer().place(called.function, called.inputs, caller, called.scope)
     size_of = graph.sizer(specs_of(called.inputs))
-    measured = recorded.measure(name, graph, size_of).get(None, Measured())
+    measured = recorded.measure(name, graph, size_of).get(None, MeasuredSizes())
     crossings = []
     for send in graph.sends:
         source, destination, root = task_of(send.node.device), task_of(send.destination), owners.root_of(send.node)
@@ -149,7 +147,7 @@ def table_uses(functions: Sequence[PlacedFunction]) -> Iterator[TableUse]:
             handle = function.handle_at(crossing.owner.handle) if crossing.owner else None
             if handle is None or not crossing.owner or not (used := _rows_used(function, crossing)):
                 continue
-            if used <= _SPARSE_SHARE * size_of_variable(handle) * crossing.count:
+            if used <= owners.SPARSE_SHARE * size_of_variable(handle) * crossing.count:
                 read = crossing.nbytes if crossing.owner.role == owners.VALUE else 0
                 name = named_variables(user_namespace()).get(id(handle), (tensors.name_of(handle),))[0]
                 written = rewritten[id(handle)] * crossing.count
@@ -161,7 +159,7 @@ def _rows_used(function: PlacedFunction, crossing: Crossing) -> float:
     assert crossing.owner
     if crossing.owner.role == owners.PART:
         return crossing.nbytes
-    users = {node.type for node in crossing.users} - set(_LOOKS_AT_SHAPE)
+    users = {node.type for node in crossing.users} - owners.SHAPE_OPS
     if crossing.owner.role != owners.VALUE or users != {"GatherV2"}:
         return 0
-    return function.measured.sizes[crossing.send.key, "slice"] / function.measured.calls
+    return function.measured.sizes[crossing.send.key, GATHERED] / function.measured.calls

@@ -87,13 +87,13 @@ def _is_unwatched() -> bool:
     return getattr(_thread, "is_unwatched", False)
 
 
-def function_sizes(without: Collection[str] = ()) -> dict[str, int]:
-    """The bytes of the definitions of the runtime's functions, which it sends to every task."""
-    current, sizes = context.context(), {}
-    for name in function_names().difference(without):
+def definition_bytes(names: Collection[str]) -> int:
+    """The size of those functions' definitions, which the runtime sends to every task."""
+    nbytes = 0
+    for name in names:
         with contextlib.suppress(tf.errors.NotFoundError):  # collected meanwhile
-            sizes[name] = current.get_function_def(name).ByteSize()
-    return sizes
+            nbytes += context.context().get_function_def(name).ByteSize()
+    return nbytes
 
 
 def function_names() -> set[str]:

@@ -65,9 +65,13 @@ class Node:
         """An integer attribute; 0 if it has none of that name."""
         return self.definition.attr[name].i if name in self.definition.attr else 0
 
-    def takers(self, output: int) -> list[Node]:
-        """The nodes that take that output."""
-        return [node for node in dict.fromkeys(self.followers) if (self, output) in node.inputs]
+    def takers(self, output: int | None = None) -> list[Node]:
+        """The nodes that take that output; by default, any."""
+        return [
+            node
+            for node in dict.fromkeys(self.followers)
+            if any(source is self and output in (None, index) for source, index in node.inputs)
+        ]
 
     @property
     def is_compiled(self) -> bool:

@@ -86,7 +86,7 @@ def handles_in(value: Any) -> list[Any]:
     return [] if (handle := handle_of(value)) is None else [handle]
 
 
-def is_strategys(variable: Any) -> bool:
+def is_made_by_a_strategy(variable: Any) -> bool:
     """Whether a distribution strategy made the TensorFlow variable."""
     return getattr(variable, "_distribute_strategy", None) is not None
 

@@ -6,7 +6,7 @@ from html import escape
 
 from .._forecast.result import Estimate, Forecast, headline, strategy_text, table_of
 from .._util import group_by
-from .markup import Bundle, as_image, gridline, prose, standalone, svg, svg_text
+from .markup import Bundle, as_image, gridline, prose, round_step, standalone, svg, svg_text
 
 _WIDTH, _HEIGHT = 620, 290
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 110, 24, 38
@@ -54,8 +54,7 @@ def _table(forecast: Forecast) -> str:
 
 def _ticks(most: float) -> list[float]:
     """Round figures from 0, the last of which is at least `most`."""
-    power = 10.0 ** math.floor(math.log10(most / 5))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= most / 5)
+    step = round_step(most / 5)
     return [step * count for count in range(math.ceil(most / step - 1e-9) + 1)]
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import math
 import re
 import zlib
 from html import escape
@@ -79,6 +80,12 @@ def svg(width: float, height: float, body: str, description: str) -> str:
 
 def svg_text(x: float, y: float, words: str, attributes: str = "") -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}"{" " * bool(attributes)}{attributes}>{escape(words)}</text>'
+
+
+def round_step(rough: float) -> float:
+    """The smallest step for an axis that is at least `rough`, and is 1, 2 or 5 times a power of ten."""
+    power = 10.0 ** math.floor(math.log10(rough))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
 
 
 def gridline(x1: float, y1: float, x2: float, y2: float) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from .._profile.result import Profile
 from .._profile.spans import CALL, COMPUTE, KINDS, TRANSFER, WAITING, Span, Track
 from .._util import duration_text, size_text
-from .markup import colour_of, gridline, svg, svg_text
+from .markup import colour_of, gridline, round_step, svg, svg_text
 
 # They differ in lightness too, for readers who can't tell the hues apart.
 COLOURS = {COMPUTE: "#1d8a6b", TRANSFER: "#8f7ff0", WAITING: "#f2c06b", CALL: "#8a94a0"}
@@ -46,9 +46,7 @@ class TimelineChart:
         return self.left + (time - self._start) * self._scale
 
     def _axis(self, bottom: int) -> str:
-        rough = 100 / self._scale
-        power = 10.0 ** math.floor(math.log10(rough))
-        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+        step = round_step(100 / self._scale)
         unit, per_second = ("s", 1) if self._end >= 1 else ("ms", 1000)
         decimals = max(0, -math.floor(math.log10(step * per_second) + 1e-9))
         marks = []

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any
 
+from .._placement.entries import Variable
 from .._placement.inventory import SESSION_MASTER, graph_variables, made_since, records, task_order
-from .._placement.report import Variable
 from .._util import group_by, listing, plural, size_text
 from .live import show
 from .markup import Bundle, colour_of, standalone, state_label, task_label

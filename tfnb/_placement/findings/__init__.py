@@ -1,6 +1,6 @@
 """The rules that find what is wrong with a placement, and say how to fix it. docs/placement.md describes each."""
 
-from ..report import PlacementFinding, Severity
+from ..entries import PlacementFinding, Severity
 from ..tracelog import TraceLog
 from . import devices, training, transfers
 

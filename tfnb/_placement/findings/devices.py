@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from ..._tf import devices
 from ..._util import group_by, listing, size_text
+from ..entries import Op, PlacementFinding, Reason, Severity
 from ..new_variables import devices_meant_for
-from ..report import Op, PlacementFinding, Reason, Severity, device_text, devices_text
+from ..text import device_text, devices_text, names_text
 from ..tracelog import TraceLog
-from .wording import Weighed, about_variables, names_text, task_text
+from .wording import Weighed, about_variables, task_text
 
 _TOP_WEIGHT = float("inf")  # code that runs elsewhere than it says matters more than any number of bytes
 _ONLY_CLARITY = "No traffic by itself. The code then says where it runs."

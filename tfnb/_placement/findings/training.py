@@ -8,16 +8,16 @@ from ..._tf import resources
 from ..._util import group_by, listing, plural, size_text
 from ..collectives import members
 from ..inventory import bytes_by_task, cluster_tasks
-from ..owners import GRADIENT, PART, UPDATE
+from ..owners import GRADIENT, PART, SPARSE_SHARE, UPDATE
+from ..text import names_text
 from ..tracelog import SIGNIFICANT_BYTES, Route, TracedVariable, TraceLog
 from .wording import (
     Weighed,
     about_routes,
     about_variables,
-    bytes_of,
     device_string,
-    names_text,
-    size_of,
+    route_bytes,
+    route_size_text,
     task_text,
     traffic_saved,
 )
@@ -25,7 +25,6 @@ from .wording import (
 _IMBALANCE_RATIO = 1.5  # times the mean
 _IMBALANCE_BYTES = 32_000
 _BIG_TABLE = 1_000_000
-_SPARSE_SHARE = 0.1  # of a table's bytes, for each update
 
 
 def _with_slots(trace: TraceLog) -> dict[TracedVariable, list[TracedVariable]]:
@@ -55,7 +54,7 @@ def _unbalanced_ps(trace: TraceLog) -> Iterator[Weighed]:
     alone = sizes.get(biggest, 0)
     rest = loads - Counter({heaviest: alone})
     when_split = max(rest.values(), default=0) + alone / len(servers)
-    if resources.is_strategys(biggest.value):
+    if resources.is_made_by_a_strategy(biggest.value):
         most = loads.total() / len(servers)
         fix = (
             "The strategy hands whole variables to the servers in turn. Have it split them: make it with "
@@ -124,22 +123,22 @@ def _update_away_from_variables(trace: TraceLog) -> Iterator[Weighed]:
         if moved := [route for route in own if computing & {route.transfer.source, route.transfer.destination}]:
             routes += moved
             weights.append(weight)
-            needless += bytes_of(moved) + _beyond_a_gradient(trace, weight, by_owner.get(weight, []))
+            needless += route_bytes(moved) + _beyond_a_gradient(trace, weight, by_owner.get(weight, []))
     if needless < SIGNIFICANT_BYTES:
         return
-    routes.sort(key=lambda route: -bytes_of([route]))
+    routes.sort(key=lambda route: -route_bytes([route]))
     ends = (end for route in routes for end in (route.transfer.source, route.transfer.destination))
     homes = {weight.task for weight in weights}
     caller = next((end for end in ends if end not in homes), routes[0].transfer.destination)
     message = (
         f"The optimizer's arithmetic runs on {task_text(caller)}, and its slots are on {abbreviate(homes)}. They went "
-        f"there and back ({size_of(routes)}), for {size_text(_stored(weights))} of weights."
+        f"there and back ({route_size_text(routes)}), for {size_text(_stored(weights))} of weights."
     )
     fix = (
         f"Define the `tf.function` again, and call it under `{_variables_scope(caller, weights)}`. Each update then "
         "runs beside its weight, as under `ParameterServerStrategy`, and only the gradient crosses."
     )
-    if resources.is_strategys(weights[0].value):
+    if resources.is_made_by_a_strategy(weights[0].value):
         fix = (
             "A partitioned variable is updated on its servers only by an elementwise optimizer. Use one, such as Adam."
         )
@@ -149,21 +148,21 @@ def _update_away_from_variables(trace: TraceLog) -> Iterator[Weighed]:
 def _beyond_a_gradient(trace: TraceLog, weight: TracedVariable, routes: list[Route]) -> int:
     """The bytes of a weight's own traffic that are neither its one read in a step, nor one gradient."""
     if _is_sparse(weight, routes) and not any(route.variable for route in routes):
-        return max(0, bytes_of(routes) - 2 * bytes_of(route for route in routes if route.role != UPDATE))
-    return max(0, bytes_of(routes) - 2 * (weight.nbytes or 0) * trace.step.times) if trace.step else 0
+        return max(0, route_bytes(routes) - 2 * route_bytes(route for route in routes if route.role != UPDATE))
+    return max(0, route_bytes(routes) - 2 * (weight.nbytes or 0) * trace.step.times) if trace.step else 0
 
 
 def _used_bytes(table: TracedVariable, routes: list[Route]) -> int:
     """The bytes of the rows that were gathered. Where the graph leaves that open, those that crossed tell."""
     rows = [route for route in routes if route.role == PART] or [route for route in routes if route.role == GRADIENT]
-    crossed = bytes_of(rows)
+    crossed = route_bytes(rows)
     if any(route.collective for route in rows):  # a worker sends and receives the rows of all but one
         crossed = round(crossed / 2 * len(members()) / (len(members()) - 1))
     return table.gathered_bytes or sum(route.sliced_bytes for route in routes) or crossed
 
 
 def _is_sparse(table: TracedVariable, routes: list[Route]) -> bool:
-    most = _SPARSE_SHARE * (table.nbytes or 0) * table.gathers
+    most = SPARSE_SHARE * (table.nbytes or 0) * table.gathers
     return not table.is_used_densely and 0 < _used_bytes(table, routes) <= most
 
 

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from ..._spec.names import NOTEBOOK, split_name
 from ..._util import group_by, listing, plural, size_text
 from ..collectives import ALL_REDUCE, kind_of
+from ..entries import Op
 from ..inventory import cluster_tasks
 from ..owners import LAYER_OPS
-from ..report import Op
+from ..text import names_text
 from ..tracelog import FEED, SIGNIFICANT_BYTES, Route, TraceLog
 from .wording import (
     UNNAMED,
     Weighed,
     about_routes,
-    bytes_of,
     expression_for,
-    names_text,
-    size_of,
+    route_bytes,
+    route_size_text,
     task_text,
     traffic_saved,
     with_line,
@@ -41,8 +41,8 @@ def _whole_variable_fetched(trace: TraceLog) -> Iterator[Weighed]:
         transfer, used = routes[0].transfer, sum(route.sliced_bytes for route in routes)
         readers = listing(list(dict.fromkeys(task_text(route.transfer.destination) for route in routes)), most=3)
         message = (
-            f"All of `{variable.name}` went from {task_text(transfer.source)} to {readers} ({size_of(routes)}), "
-            f"and only {size_text(used)} of it was used."
+            f"All of `{variable.name}` went from {task_text(transfer.source)} to {readers} "
+            f"({route_size_text(routes)}), and only {size_text(used)} of it was used."
         )
         code = expression_for(variable)
         if not all(route.is_only_rows for route in routes):
@@ -56,28 +56,28 @@ def _whole_variable_fetched(trace: TraceLog) -> Iterator[Weighed]:
             fix = f"Use `tf.gather({code}, rows)`: it picks the rows where the variable lives, and sends only those."
             fix += " Without `.value`, a Keras variable is read whole." if code.endswith(".value") else ""
         fix += " For a Keras variable, write `variable.value`." if code == UNNAMED and "Embedding" not in fix else ""
-        saving = traffic_saved(trace, bytes_of(routes) - used, routes)
+        saving = traffic_saved(trace, route_bytes(routes) - used, routes)
         yield about_routes("whole-variable-fetched", message, fix, saving, routes)
 
 
 def _through_notebook(trace: TraceLog) -> Iterator[Weighed]:
     relayed = (
-        route for route in trace.routes.values() if route.came_by and bytes_of([route.came_by]) >= SIGNIFICANT_BYTES
+        route for route in trace.routes.values() if route.came_by and route_bytes([route.came_by]) >= SIGNIFICANT_BYTES
     )
     for routes in group_by(relayed, lambda route: (route.transfer.site, route.transfer.destination)).values():
         arrivals = list(dict.fromkeys(route.came_by for route in routes if route.came_by))
         source, destination = arrivals[0].transfer.source, routes[0].transfer.destination
         onwards = "back" if source == destination else f"on to {destination}"
         message = (
-            f"Data went from {source} to {task_text(trace.home)} ({size_of(arrivals)}), "
-            f"and from there {onwards} ({size_of(routes)})."
+            f"Data went from {source} to {task_text(trace.home)} ({route_size_text(arrivals)}), "
+            f"and from there {onwards} ({route_size_text(routes)})."
         )
         fix = (
             "Tasks send tensors to each other directly. Pass the tensor itself, with no `.numpy()` and no fetch, "
             f"and put the ops in between under `{with_line(destination)}`."
         )
         both = [*routes, *arrivals]
-        saving = traffic_saved(trace, bytes_of(both if source == destination else routes), both)
+        saving = traffic_saved(trace, route_bytes(both if source == destination else routes), both)
         yield about_routes("through-notebook", message, fix, saving, both)
 
 
@@ -95,7 +95,7 @@ def _repeated_transfer(trace: TraceLog) -> Iterator[Weighed]:
         often = "In every iteration of a loop" if worst.repeats_in_loop else f"{worst.most_repeats:,} times"
         message = (
             f"{often}, {what} went from {task_text(transfer.source)} to {task_text(transfer.destination)} "
-            f"({size_of(routes)} {'each time' if worst.repeats_in_loop else 'in all'})."
+            f"({route_size_text(routes)} {'each time' if worst.repeats_in_loop else 'in all'})."
         )
         value = transfer.what if transfer.what.isidentifier() else "value"
         value = expression_for(worst.variable) if worst.variable else value
@@ -107,7 +107,7 @@ def _repeated_transfer(trace: TraceLog) -> Iterator[Weighed]:
             fix = f"Keep it in a variable on {transfer.destination}, and feed that variable's initializer once."
         saving = traffic_saved(trace, sum(route.repeated_bytes for route in routes), routes)
         if worst.repeats_in_loop:
-            saving = bytes_of(routes), f"{size_of(routes)} of traffic in each iteration after the first."
+            saving = route_bytes(routes), f"{route_size_text(routes)} of traffic in each iteration after the first."
         yield about_routes("repeated-transfer", message, fix, saving, routes)
 
 
@@ -121,17 +121,17 @@ def _computed_locally(trace: TraceLog) -> Iterator[Weighed]:
         if route.variable and any(map(is_unasked, route.users)) and not _is_sliced(route)
     ]
     ops = list(dict.fromkeys(op for route in routes for op in route.users if is_unasked(op)))
-    if bytes_of(routes) >= SIGNIFICANT_BYTES or any(word in op.type for op in ops for word in LAYER_OPS):
-        routes.sort(key=lambda route: (-bytes_of([route]), len(route.transfer.what)))
+    if route_bytes(routes) >= SIGNIFICANT_BYTES or any(word in op.type for op in ops for word in LAYER_OPS):
+        routes.sort(key=lambda route: (-route_bytes([route]), len(route.transfer.what)))
         names = [route.transfer.what for route in routes]
         homes = listing(sorted({route.transfer.source for route in routes}))
         worker = next((task for task in cluster_tasks() if split_name(task)[0] != "ps"), routes[0].transfer.source)
         message = (
             f"{names_text(names)} {'lives' if len(set(names)) == 1 else 'live'} on {homes}, but the computation ran "
-            f"in the notebook, which fetched {size_of(routes)} for it. Ops do not follow their variables."
+            f"in the notebook, which fetched {route_size_text(routes)} for it. Ops do not follow their variables."
         )
         fix = f"Give the computation a device too: `{with_line(worker)}` or `%%tfdevice {worker}`."
-        saving = traffic_saved(trace, bytes_of(routes), routes, "the notebook's traffic")
+        saving = traffic_saved(trace, route_bytes(routes), routes, "the notebook's traffic")
         yield about_routes("computed-locally", message, fix, saving, routes)
 
 
@@ -141,7 +141,7 @@ def _many_small_transfers(trace: TraceLog) -> Iterator[Weighed]:
     counts = {route: route.counts_by_function[function] if function else route.transfer.count for route in routes}
     routes = sorted((route for route in routes if counts[route]), key=lambda route: -counts[route])
     count = round(sum(counts.values()) / steps)
-    nbytes = sum(route.by_function[function] for route in routes) / steps if function else bytes_of(routes)
+    nbytes = sum(route.by_function[function] for route in routes) / steps if function else route_bytes(routes)
     if count < _MANY_TRANSFERS or nbytes > _SMALL_TRANSFER * count:
         return
     message = (

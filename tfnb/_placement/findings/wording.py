@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from ..._spec.names import NOTEBOOK, split_name
 from ..._tf import keras, resources
-from ..._util import listing, size_text
+from ..._util import size_text
 from ..._util.namespace import user_namespace
-from ..report import PlacementFinding, Severity
+from ..entries import PlacementFinding, Severity
 from ..tracelog import Route, TracedVariable, TraceLog
 
 Weighed = tuple[float, PlacementFinding]  # a finding, after the bytes at stake
@@ -22,7 +22,9 @@ def about_routes(kind: str, message: str, fix: str, saving: Saving, routes: list
     transfers = [route.transfer for route in routes]
     ops = list(dict.fromkeys(op for route in routes for op in route.users))
     site = transfers[0].site
-    return bytes_of(routes), PlacementFinding(kind, Severity.WARNING, message, fix, site, ops, transfers, *saving[::-1])
+    return route_bytes(routes), PlacementFinding(
+        kind, Severity.WARNING, message, fix, site, ops, transfers, *saving[::-1]
+    )
 
 
 def about_variables(kind: str, message: str, fix: str, saving: Saving, variables: list[TracedVariable]) -> Weighed:
@@ -34,25 +36,21 @@ def traffic_saved(trace: TraceLog, nbytes: float, routes: list[Route], of: str =
     """With the figure for a step, if those routes are the step's."""
     each = ""
     if trace.step and trace.step.times > 1 and any(route.by_function[trace.step.function] for route in routes):
-        share = sum(route.by_function[trace.step.function] for route in routes) / bytes_of(routes)
+        share = sum(route.by_function[trace.step.function] for route in routes) / route_bytes(routes)
         each = f", or {size_text(nbytes * share / trace.step.times)} a step"
     return round(nbytes), f"{size_text(nbytes)} of {of}{each}."
 
 
-def bytes_of(routes: Iterable[Route]) -> int:
+def route_bytes(routes: Iterable[Route]) -> int:
     return sum(route.transfer.nbytes or 0 for route in routes)
 
 
-def size_of(routes: list[Route]) -> str:
-    return size_text(bytes_of(routes))
+def route_size_text(routes: list[Route]) -> str:
+    return size_text(route_bytes(routes))
 
 
 def task_text(task: str) -> str:
     return "the notebook" if task == NOTEBOOK else task
-
-
-def names_text(names: list[str]) -> str:
-    return listing([f"`{name}`" for name in dict.fromkeys(names)], most=3)
 
 
 def device_string(task: str) -> str:

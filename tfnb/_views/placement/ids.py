@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from ..._placement.report import DefinitionLine, Op, PlacementFinding, PlacementReport, SourceLocation, Transfer
+from ..._placement.entries import DefinitionLine, Op, PlacementFinding, SourceLocation, Transfer
+from ..._placement.report import PlacementReport
 
 
 class ElementIds:

@@ -5,16 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from html import escape
 
-from ..._placement.report import (
-    Certainty,
-    PlacementReport,
-    Transfer,
-    bytes_text,
-    headline,
-    lines_text,
-    payload_text,
-    total_bytes,
-)
+from ..._placement.entries import Certainty, Transfer, total_bytes
+from ..._placement.report import PlacementReport, headline
+from ..._placement.text import bytes_text, lines_text, payload_text
 from ..._util import plural, size_text
 from ..markup import colour_of
 from .ids import ElementIds, pickable

@@ -5,20 +5,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from html import escape
 
-from ..._placement.report import (
-    DefinitionLine,
-    PlacementFinding,
-    PlacementReport,
-    SourceLocation,
-    Transfer,
-    breakdowns,
-    bytes_text,
-    definition_text,
-    headline,
-    heavy_arrows,
-    location_text,
-    measured_text,
-)
+from ..._placement.entries import DefinitionLine, PlacementFinding, SourceLocation, Transfer
+from ..._placement.report import PlacementReport, breakdowns, headline, measured_text
+from ..._placement.text import bytes_text, definition_text, heavy_arrows, location_text
 from ..._util import group_by, plural
 from ..markup import Bundle, prose, standalone, static_text, task_label
 from .ids import ElementIds, pickable

@@ -4,7 +4,9 @@ import itertools
 from collections import Counter
 from html import escape
 
-from ..._placement.report import Certainty, Op, PlacementReport, Reason, device_text, location_text
+from ..._placement.entries import Certainty, Op, Reason
+from ..._placement.report import PlacementReport
+from ..._placement.text import device_text, location_text
 from ..._util import group_by, plural
 from ..markup import task_label
 from .ids import ElementIds, pickable
