@@ -108,8 +108,25 @@ def test_every_byte_arrives_in_order_and_is_counted_while_the_settings_change(be
     ]
     wait_for(lambda: chance.choice(changes)() or len(got) == 2, "both transfers")
     assert got == {len(up): up, len(down): down}
-    switch.request("sweep")  # it counts just after it sends
     assert bench.network.traffic() == {("notebook", "ps:0"): len(up), ("ps:0", "notebook"): len(down)}
+
+
+@pytest.mark.parametrize("link", [None, "1us"])
+@pytest.mark.parametrize("size", [10, 32_000])
+def test_bytes_are_counted_before_they_arrive(bench, link, size):
+    caller, server = bench.connect("ps:0")
+    if link:
+        bench.slow(link)
+    # On one core and at the lowest priority, the switch gives way as soon as it has sent.
+    cores = os.sched_getaffinity(0)
+    bench.stack.callback(os.sched_setaffinity, 0, cores)
+    for pid in (0, switch.process.pid):
+        os.sched_setaffinity(pid, [min(cores)])
+    os.setpriority(os.PRIO_PROCESS, switch.process.pid, 19)
+    for turn in range(1, 31):
+        server.sendall(bytes(size))
+        read(caller, size)
+        assert bench.network.traffic() == {("ps:0", "notebook"): turn * size}
 
 
 def test_nothing_arrives_sooner_than_the_rate_and_the_delay_allow(bench):
@@ -238,7 +255,7 @@ def test_a_new_switch_has_the_ports_settings_and_counts_of_a_dead_one(bench):
     began = time.monotonic()
     caller.sendall(b"678")
     assert server.recv(9) == b"678" and time.monotonic() - began >= 0.2
-    wait_for(lambda: bench.network.traffic() == {("notebook", "ps:0"): 8}, "the count")
+    assert bench.network.traffic() == {("notebook", "ps:0"): 8}
 
 
 def test_running_out_of_files_is_named_and_passes(bench):

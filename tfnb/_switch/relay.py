@@ -148,6 +148,8 @@ class _Flow:
         # and a death must be seen through any delay or cut.
         self.keeps_last_words = False
         self._queue: deque[tuple[float, memoryview]] = deque()  # with the time at which each is due
+        # Bytes are counted before they are sent, as their receiver may read the counts before this process runs again.
+        self._is_first_counted = False  # the queue's first entry
         self._read_at = 0.0
         self._has_backlog = False  # the next read waits only for the link, not for the source
         self._bulk_pipe: tuple[int, int] | None = None  # after a large read
@@ -190,11 +192,13 @@ class _Flow:
             if self._bulk_pipe:  # splice copies nothing, but is slower for a small message
                 outlet, inlet = self._bulk_pipe
                 size = os.splice(self.source.fileno(), inlet, _CHUNK)
+                self._counters[self._counter] += size
                 with contextlib.suppress(OSError):  # a failure shows again when the rest is sent
                     sent = os.splice(outlet, self._sink.fileno(), size)
                 rest = os.read(outlet, size - sent) if sent < size else b""
             else:
                 size = len(data := self.source.recv(_SMALL_READ))
+                self._counters[self._counter] += size
                 try:  # noqa: SIM105 (suppress is slow)
                     sent = self._sink.send(data)
                 except OSError:
@@ -204,10 +208,9 @@ class _Flow:
             return
         except OSError:
             size, rest = 0, b""
-        self._counters[self._counter] += sent
         self._bulk_pipe = self._relay.pipe if size >= _SMALL_READ else None
         if rest or not size:
-            self._has_ended = not size
+            self._has_ended, self._is_first_counted = not size, True
             self._hold(0.0, rest)
             self.advance()
 
@@ -278,6 +281,9 @@ class _Flow:
         queue = self._queue
         while queue and queue[0][0] <= now and not self.is_blocked:
             due, data = queue[0]
+            if not self._is_first_counted:
+                self._counters[self._counter] += len(data)
+                self._is_first_counted = True
             try:
                 sent = self._sink.send(data)
             except BlockingIOError:
@@ -286,16 +292,17 @@ class _Flow:
                 # The sink's last words may still be on their way back, and the reverse flow closes after them.
                 self._discard()
                 continue
-            self._counters[self._counter] += sent
             self._relay.buffered -= sent
             if sent < len(data):
                 queue[0] = due, data[sent:]
                 self.is_blocked, self._has_backlog = True, False
             else:
                 queue.popleft()
+                self._is_first_counted = False
                 self._relay.buffered -= _ENTRY_OVERHEAD
 
     def _discard(self) -> None:
+        self._is_first_counted = False
         while self._queue:
             self._relay.buffered -= len(self._queue.pop()[1]) + _ENTRY_OVERHEAD
 
