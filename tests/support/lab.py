@@ -1,4 +1,4 @@
-"""Real JupyterLab in headless Chromium."""
+"""Real JupyterLab in headless Chromium or Firefox."""
 
 import contextlib
 import json
@@ -45,12 +45,12 @@ expect.set_options(timeout=TIMEOUT * 500)
 
 class Lab:
     def __init__(self, page, url, token, root):
-        self.page, self._url, self._token, self.root = page, url, token, root
+        self.page, self.url, self._token, self.root = page, url, token, root
 
     def open(self, name, sources=None):
         if sources:
             self._write(name, sources)
-        self.page.goto(f"{self._url}/lab/tree/{name}?reset&token={self._token}")
+        self.load(name)
         self.await_kernel()
 
     def open_afresh(self, name, sources):
@@ -101,6 +101,25 @@ class Lab:
     def run(self, index):
         return self.finish(self.begin(index))
 
+    def save(self):
+        """Returns the notebook as it is then on disk."""
+        path = self.page.evaluate("jupyterapp.shell.currentWidget.context.path")
+        self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+        return nbformat.read(self.root / path, as_version=4)
+
+    def reload(self):
+        """Loads the page again, whatever the kernel is doing."""
+        path = self.page.evaluate("jupyterapp.shell.currentWidget.context.path")
+        self.page.goto("about:blank")
+        self.load(path)
+
+    def load(self, name):
+        self.page.goto(f"{self.url}/lab/tree/{name}?reset&token={self._token}")
+        expect(self.cell(0)).to_be_visible()
+
+    def restart_kernel(self):
+        self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+
     def use_theme(self, theme):
         self.command("apputils:change-theme", theme=theme)
         expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", theme)
@@ -108,8 +127,9 @@ class Lab:
 
 
 @contextlib.contextmanager
-def running_lab(home):
-    browser_path = require_program("chromium", "chromium-browser", "google-chrome")
+def running_lab(home, firefox=False):
+    names = ("firefox-esr", "firefox") if firefox else ("chromium", "chromium-browser", "google-chrome")
+    browser_path = require_program(*names)
     root = home / "notebooks"
     root.mkdir()
     for plugin, values in SETTINGS.items():
@@ -146,7 +166,10 @@ def running_lab(home):
         try:
             wait_for(lambda: "is running at" in (home / "lab.log").read_text(), "JupyterLab")
             with sync_playwright() as playwright:
-                browser = playwright.chromium.launch(executable_path=browser_path, args=QUIET_BROWSER)
+                if firefox:  # this channel speaks WebDriver BiDi, and so needs no build of Playwright's own
+                    browser = playwright.firefox.launch(executable_path=browser_path, channel="moz-firefox")
+                else:
+                    browser = playwright.chromium.launch(executable_path=browser_path, args=QUIET_BROWSER)
                 page = browser.new_page(viewport={"width": 1280, "height": 1000})
                 page.set_default_timeout(TIMEOUT * 1000)
                 yield Lab(page, f"http://127.0.0.1:{port}", token, root)

@@ -297,6 +297,7 @@ class Supervisor:
 def _renew(slot: TaskSlot) -> TaskInstance:
     """Gives the slot a new instance."""
     slot.instance.fix_hint = ""
+    slot.earlier_instances.add(slot.instance)
     slot.instance, slot.claimed_until = TaskInstance(slot.name, slot.address), None
     slot.announce()
     return slot.instance

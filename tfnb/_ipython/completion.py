@@ -13,7 +13,7 @@ from .._errors import Error
 from .._launch.tasks import TaskState
 from .._magics import line
 from .._spec.command import Command, Completes
-from .._spec.names import device_of, split_name
+from .._spec.names import NOTEBOOK, device_of, split_name
 
 _TIMEOUT = 0.25
 _MAGIC_LINE = re.compile(r"\s*(?:\w+\s*=\s*)?(%%?)(tf\w+)\s(.*)")
@@ -60,10 +60,12 @@ def _on_line(shell: Any, command: Command, words: list[str], fragment: str) -> O
     if fragment.startswith("-"):
         return {option.flag: "param" for option in command.options}
     last = options.get(next((word for word in reversed(words) if word.startswith("-")), ""))
-    is_its_value = last and last.value and (words[-1] in options or last.completes is Completes.TASKS)
+    is_its_value = last and last.value and (words[-1] in options or last.completes is not Completes.NOTHING)
     match last.completes if last and is_its_value else command.completes:
         case Completes.TASKS:
             return _tasks(fragment)
+        case Completes.TASKS_OR_NOTEBOOK:
+            return _tasks(fragment) | {NOTEBOOK: "keyword"}
         case Completes.DEVICES:
             return _devices(fragment)
         case Completes.NOTEBOOK_NAMES:

@@ -28,7 +28,8 @@ def load(shell: Any) -> None:
     from .._magics import cluster, device, measure, network, placement, scripts, tasks
     from .._magics.base import Magic
     from .._profile.result import Profile
-    from .._views.forecast import forecast_bundle
+    from .._views.forecast import forecast_view
+    from .._views.outputs import show
     from .._views.profile import show_profile
     from .._views.rates import show_rates
     from . import completion, tracebacks
@@ -45,7 +46,7 @@ def load(shell: Any) -> None:
     # Results are plain data that know nothing of views, so IPython is told how to show them.
     shell.display_formatter.ipython_display_formatter.for_type(Profile, show_profile)
     shell.display_formatter.ipython_display_formatter.for_type(Rates, show_rates)
-    shell.display_formatter.mimebundle_formatter.for_type(Forecast, forecast_bundle)
+    shell.display_formatter.ipython_display_formatter.for_type(Forecast, lambda it: show(*forecast_view(it)))
     hooks = CellHooks()
     for event, callback in (("pre_run_cell", hooks.before_cell), ("post_run_cell", hooks.after_cell)):
         shell.events.register(event, callback)

@@ -15,6 +15,7 @@ from .._launch.tasks import TaskSlot, pause_words
 from .._util import events, interrupts
 from .._views.displays import show_displayed
 from .._views.output import AmbientView
+from .._views.outputs import end_cell
 from .._watchdog.client import watchdog
 
 _TIMING_MAGIC = re.compile(r"%time(it)?\b")
@@ -55,6 +56,7 @@ class CellHooks:
                     ambient, self._ambient, self._cell = self._ambient, None, None
                 if ambient:
                     ambient.finish()
+                end_cell(result)
 
     def _listen(self, event: events.Event) -> None:
         with self._lock:

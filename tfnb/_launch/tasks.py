@@ -4,6 +4,7 @@ import enum
 import math
 import time
 import uuid
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -115,6 +116,7 @@ class TaskSlot:
         self.log = OutputLog((logs or scratch) / f"{self.job}-{self.index}.log", settings.output_limit(bool(logs)))
         self.status_path = scratch / f"{self.job}-{self.index}.json"
         self.instance = TaskInstance(name, address)
+        self.earlier_instances = weakref.WeakSet[TaskInstance]()  # that something, such as a variable, still names
         self.stopped = False
         self.devices: list[str] = []
         self.usage: Usage | None = None

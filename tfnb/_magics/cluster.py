@@ -13,11 +13,11 @@ from .._cluster.cluster import DEFAULT_PAUSE, Task
 from .._errors import Error
 from .._inspection import logs, stack
 from .._spec.command import Command, Completes, Option, assignment, seconds, whole_number
-from .._spec.names import abbreviate
+from .._spec.names import NOTEBOOK, abbreviate
 from .._util import did_you_mean
 from .._views.dashboard import config_text, show_dashboard
 from .._views.live import progress
-from .._views.output import show_logs
+from .._views.output import show_last, show_logs
 from .._views.stacks import show_stacks
 from .._views.task_cells import reporting_interrupt
 from . import line
@@ -32,6 +32,7 @@ _subcommands: dict[str, tuple[Command, Handler]] = {}
 
 def _subcommand(word: str, arguments: str, summary: str, *options: Option, **rest: Any) -> Callable[[Handler], None]:
     completes = Completes.TASKS if "TASK" in arguments else Completes.NOTHING
+    completes = Completes.TASKS_OR_NOTEBOOK if NOTEBOOK in arguments else completes
     command = Command(f"%tfcluster {word}", arguments, summary, options, completes=completes, **rest)
     return lambda handler: _subcommands.update({word: (command, handler)})
 
@@ -94,6 +95,11 @@ def _stop(_: argparse.Namespace) -> None:
     cluster.stop()
     names = _names(cluster.tasks)
     print(f"Detached from {names}, which keep running." if cluster.is_external else f"Stopped {names}.")
+
+
+@_subcommand("last", "", "the panes and curves of the latest run again, as after a page's reload", at_most=0)
+def _last(_: argparse.Namespace) -> None:
+    show_last()
 
 
 @_subcommand("logs", "[TASKS] [notebook]", "output so far, start-up noise included")

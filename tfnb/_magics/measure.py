@@ -10,8 +10,9 @@ from .._profile.record import DEFAULT_LIMIT, profile
 from .._spec.command import Completes, Option, is_python_name, seconds, whole_number
 from .._spec.network import rate_and_delay
 from .._util import did_you_mean
-from .._views.forecast import forecast_bundle
-from .._views.live import progress, show
+from .._views.forecast import forecast_view
+from .._views.live import progress
+from .._views.outputs import show
 from .._views.profile import show_profile
 from .._views.rates import show_rates
 from .base import Invocation, magic
@@ -81,7 +82,7 @@ def tfforecast(call: Invocation) -> None:
     rate, delay = (None, None) if given.network is None else rate_and_delay([given.network])
     result = forecast(call.namespace[given.text], workers=given.workers, ps=given.ps, bandwidth=rate, latency=delay)
     call.keep(given.output, result)
-    show(forecast_bundle(result))
+    show(*forecast_view(result))
 
 
 def _megabytes(text: str) -> list[float]:

@@ -15,11 +15,17 @@ _CUT = Command(
     "TASKS",
     "hold their traffic, as a partition does",
     [
-        Option("--from TASKS", "only that with these, or the notebook", dest="others", nargs="+"),
+        Option(
+            "--from TASKS",
+            "only that with these, or the notebook",
+            dest="others",
+            nargs="+",
+            completes=Completes.TASKS_OR_NOTEBOOK,
+        ),
         Option("--for S", "seconds", dest="seconds", type=seconds, default=DEFAULT_CUT),
     ],
     at_least=1,
-    completes=Completes.TASKS,
+    completes=Completes.TASKS_OR_NOTEBOOK,
 )
 _OFF = Command("%tfnet off", "", "end every limit, delay and cut", at_most=0)
 _GRPC_TIMEOUT = 20

@@ -7,9 +7,9 @@ from .._placement.inventory import variables
 from .._placement.report import PlacementReport
 from .._placement.tracing import trace_placement
 from .._spec.command import Completes, Option, is_python_name
-from .._views.live import show
-from .._views.placement.page import report_bundle
-from .._views.variables import variables_bundle
+from .._views.outputs import show
+from .._views.placement.page import report_view
+from .._views.variables import variables_view
 from .base import Invocation, magic
 
 
@@ -40,7 +40,7 @@ def tfplacement(call: Invocation) -> Any:
             call.keep(name, report)
         if report and (succeeded or report.ops or report.findings):
             report.source = dict(enumerate(call.body.rstrip().split("\n"), call.line_number + 1))
-            show(report_bundle(report))
+            show(*report_view(report))
     return value
 
 
@@ -58,10 +58,10 @@ def tfvars(call: Invocation) -> None:
         holder = eval(name, call.namespace) if name else None
     except Exception as error:
         raise Error(f"`{name}` failed: {type(error).__name__}: {error}", f"Usage: {call.command.usage}") from None
-    show(variables_bundle(variables(holder, name=name)))
+    show(*variables_view(variables(holder, name=name)))
 
 
 def load_ipython_extension(shell: Any) -> None:
     tfplacement.register(shell)
     tfvars.register(shell)
-    shell.display_formatter.mimebundle_formatter.for_type(PlacementReport, report_bundle)
+    shell.display_formatter.ipython_display_formatter.for_type(PlacementReport, lambda it: show(*report_view(it)))

@@ -133,6 +133,7 @@ class PlacementFinding(_Located):
     transfers: list[Transfer] = field(default_factory=list)
     saving: str = ""  # what following the fix saves
     saves: int = 0  # the figure in that sentence
+    _omitted: tuple[tuple[str, str], ...] = ()  # each "a, b and 15 more" that its text may hold, with the rest
 
     def __repr__(self) -> str:
         return f"Finding(kind={self.kind!r}, severity={self.severity!r}, message={self.message!r}, fix={self.fix!r})"

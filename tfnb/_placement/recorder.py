@@ -19,6 +19,7 @@ from .._spec.names import NOTEBOOK, abbreviate
 from .._tf import devices, eager, sessions, tensors
 from .._util import plural
 from .._util.namespace import user_namespace
+from .._util.text import recording_omissions
 from . import inventory, new_variables, task_reports
 from .eager_ops import EagerTracer
 from .entries import Severity, SourceLocation
@@ -132,17 +133,22 @@ class PlacementRecorder:
         functions = eager.function_names()
         trace.overhead.add_graph(eager.definition_bytes(functions - self._older_functions))
         trace.overhead.add_request(times=len(self._older_functions - functions))  # to remove them
-        report.findings = list(filter(None, [self._failures.finding(error)]))
+        omitted: dict[str, str] = {}
+        with recording_omissions(omitted):
+            report.findings = list(filter(None, [self._failures.finding(error)]))
         try:
             with eager.unwatched():
                 self._functions.finish(is_interrupted=isinstance(error, KeyboardInterrupt))
             self._name_variables()
             self._count_steps(report)
-            report.findings += placement_findings(trace)
+            with recording_omissions(omitted):
+                report.findings += placement_findings(trace)
         except Exception as failure:  # watching must not change how the user's code ends
             self.callback_failed(failure)
         finally:
             self._functions.sampler.close()
+        for finding in report.findings:
+            finding._omitted = tuple(omitted.items())
         report.home = trace.home
         report.ops = sorted((op for op in trace.ops.values() if op.count), key=lambda op: op.line or 0)
         report.transfers = [route.transfer for route in trace.routes.values()]

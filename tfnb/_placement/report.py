@@ -82,7 +82,7 @@ class PlacementReport:
                 f"{group[0].source} → {group[0].destination}: {bytes_text(group)}, {payload_text(group)}{where}"
             )
         lines += [left_out] if left_out else []
-        for rows in breakdowns(self):
+        for rows, _ in breakdowns(self):
             lines += ["", *table_text(rows, "<>>"[: len(rows[0])])]
         lines += ["", measured_text(self)] if measured_text(self) else []
         lines += [f"Not seen: {note}" for note in self.unseen]
@@ -101,20 +101,25 @@ def headline(report: PlacementReport) -> str:
     return f"{ran} · {crossed} · {plural(len(report.findings), 'finding') if report.findings else 'no findings'}"
 
 
-def breakdowns(report: PlacementReport) -> list[list[list[str]]]:
-    """The tables of bytes by layer, variable and line, each under its headings. A small report has none."""
+def breakdowns(report: PlacementReport) -> list[tuple[list[list[str]], list[list[str]]]]:
+    """The tables of bytes by layer, variable and line. A small report has none.
+
+    Each has its headings and rows, and then the rows that its last one sums up, if it does.
+    """
     if not report.steps and len(report.by_variable) < _FEWEST_VARIABLES:
         return []
-    tables = []
+    tables, columns = [], 3 if report.steps else 2
+
+    def cells(rows: Sequence[tuple[str, Traffic]]) -> list[list[str]]:
+        return [[name, size_text(it.nbytes), size_text(it.per_step or 0)][:columns] for name, it in rows]
+
     for heading, sums in (("layer", report.by_layer), ("variable", report.by_variable), ("line", report.by_line)):
         rows = list(sums.items())
-        if len(rows) > _MOST_SUMS:
-            rest = [traffic for _, traffic in rows[_MOST_SUMS - 1 :]]
-            others = Traffic(sum(each.nbytes for each in rest), sum(each.per_step or 0 for each in rest))
+        if rest := rows[_MOST_SUMS - 1 :] if len(rows) > _MOST_SUMS else []:
+            others = Traffic(sum(each.nbytes for _, each in rest), sum(each.per_step or 0 for _, each in rest))
             rows[_MOST_SUMS - 1 :] = [(f"{len(rest):,} more", others)]
-        table = [[f"By {heading}", "In all", "A step"]]
-        table += [[name, size_text(traffic.nbytes), size_text(traffic.per_step or 0)] for name, traffic in rows]
-        tables += [[row[: 3 if report.steps else 2] for row in table]] if rows else []
+        if rows:
+            tables.append(([[f"By {heading}", "In all", "A step"][:columns], *cells(rows)], cells(rest)))
     return tables
 
 

@@ -17,6 +17,7 @@ class Completes(enum.Enum):
 
     NOTHING = enum.auto()
     TASKS = enum.auto()
+    TASKS_OR_NOTEBOOK = enum.auto()
     DEVICES = enum.auto()
     NOTEBOOK_NAMES = enum.auto()
     TASK_NAMES = enum.auto()  # the names in a task's namespace
@@ -29,13 +30,15 @@ class Option:
     second flag, and `parsing` goes to argparse's ``add_argument``.
     """
 
-    def __init__(self, spelling: str, help: str, alias: str = "", **parsing: Any) -> None:
+    def __init__(
+        self, spelling: str, help: str, alias: str = "", completes: Completes | None = None, **parsing: Any
+    ) -> None:
         self.spelling = spelling
         self.help = f"{help} ({parsing['default']:g} unless told)" if parsing.get("default") else help
         self.flag, _, self.value = spelling.partition(" ")
         self.flags = [*filter(None, [self.flag, alias])]
         self.parsing = parsing if self.value else {"action": "store_true", **parsing}
-        self.completes = Completes.TASKS if self.value == "TASKS" else Completes.NOTHING
+        self.completes = completes or (Completes.TASKS if self.value == "TASKS" else Completes.NOTHING)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+_VALUE = "_tfnb_last_value"
+
 
 def execute(
     shell: Any,
@@ -25,16 +27,17 @@ def execute(
     source = header + "\n" * blank_lines + shell.transform_cell(body)
     filename = register(source)
     tree = shell.transform_ast(shell.compile.ast_parse(source, filename))
-    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-    # Both are compiled first, so that a syntax error anywhere stops the cell before it has any effect.
+    last: Any = tree.body[-1] if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    if last:  # one code object, so that a debugger steps from the line before to this one
+        target = ast.copy_location(ast.Name(_VALUE, ast.Store()), last)
+        tree.body[-1] = ast.copy_location(ast.Assign([target], last.value), last)
     with shell.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if run_coroutine else 0):
-        parts = [shell.compile(tree, filename, "exec")]
-        parts += [shell.compile(ast.Expression(last.value), filename, "eval")] if last else []
-    for code in parts:
-        value = eval(code, shell.user_global_ns, shell.user_ns)
-        if run_coroutine and code.co_flags & inspect.CO_COROUTINE:
-            value = run_coroutine(value)
+        code = shell.compile(tree, filename, "exec")
+    coroutine = eval(code, shell.user_global_ns, shell.user_ns)
+    if run_coroutine and code.co_flags & inspect.CO_COROUTINE:
+        run_coroutine(coroutine)
     if not last:
         return None
+    value = shell.user_ns.pop(_VALUE)
     after_last = source.encode().splitlines()[last.end_lineno - 1][last.end_col_offset :]
     return None if after_last.lstrip().startswith(b";") else value

@@ -1,11 +1,15 @@
 """Counts, lists, sizes, times and tables, as text."""
 
+import contextlib
 import difflib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
+
+_omitted: ContextVar[dict[str, str] | None] = ContextVar("omitted", default=None)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
@@ -21,7 +25,22 @@ def plural(count: int, noun: str) -> str:
 def listing(items: Sequence[str], most: int = 8) -> str:
     """``a, b, c``, cut short with a count of the rest."""
     shown = ", ".join(items[:most])
-    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+    if len(items) <= most:
+        return shown
+    text = f"{shown} and {len(items) - most:,} more"
+    if (omitted := _omitted.get()) is not None:
+        omitted[text] = ", ".join(items[most:])
+    return text
+
+
+@contextlib.contextmanager
+def recording_omissions(omitted: dict[str, str]) -> Iterator[None]:
+    """Notes, for each listing that the block cuts short, the rest: a view can then show it on request."""
+    token = _omitted.set(omitted)
+    try:
+        yield
+    finally:
+        _omitted.reset(token)
 
 
 def size_text(nbytes: float) -> str:

@@ -13,11 +13,12 @@ from .._launch.backend import Usage
 from .._launch.tasks import TaskInstance, TaskSlot, TaskState
 from .._spec.names import abbreviate, abbreviate_by
 from .._util import events, plural, size_text, threads
-from . import buttons
 from .curves import live_curves
-from .live import LiveHtml, Repainter, has_widgets, show, show_static_fallback
-from .markup import Bundle, colour_of, problem_html, standalone, state_label, task_label
-from .panes import Pane
+from .live import LiveHtml, Shown
+from .markup import colour_of, problem_html, state_label, task_label
+from .outputs import has_widgets, show_text
+from .panes import Pane, pause_note
+from .repainter import Repainter
 from .stacks import StackPanel
 from .traffic import by_end, load_bar, speed_text
 from .variables import summary_by_task
@@ -28,6 +29,21 @@ _BUTTONS = {
     TaskState.PAUSED: ("resume", "kill", "restart"),
     TaskState.DEAD: ("restart",),
 }
+# By class, which the style of a narrow window goes by.
+_HEADINGS = (
+    ("name", "Task"),
+    ("status", "State"),
+    ("address", "Address"),
+    ("devices", "Devices"),
+    ("figure", "CPU"),
+    ("figure", "Memory"),
+    ("rate", "In"),
+    ("rate", "Out"),
+    ("held", "Variables"),
+    ("latest", "Latest output"),
+    ("buttons", ""),
+)
+_NOT_LIVE = "Not live: the cluster as it was when this cell ran. While it runs, %tfcluster shows it live."
 _LATEST_LINES = 3  # enough to look past blank lines
 _SAMPLES = 40  # one a second, and one a pixel
 _HEIGHT = 14
@@ -47,11 +63,13 @@ class _Dashboard:
         self._live: LiveHtml | None = None
         self._histories = {slot: deque[Usage | None](maxlen=_SAMPLES) for slot in self._slots}
         self._repainter = Repainter(self._paint, self._on_event)
-        self._stack_panel = StackPanel(lambda: [slot.stack_target() for slot in self._slots], self._repainter.request)
+        self._stack_panel = StackPanel(
+            lambda: [slot.stack_target() for slot in self._slots], self._repainter.request, self._slots
+        )
 
     def show(self) -> None:
         if not has_widgets():
-            show(self._snapshot())
+            show_text(self._snapshot()[1])
             return
         if not self._live:
             self._live = LiveHtml(self._html(), self._button_pressed)
@@ -59,10 +77,7 @@ class _Dashboard:
             self._curves = live_curves(metrics, self._live)
             self._curves.start()
             self._repainter.start()
-        self._live.show(self._snapshot())
-        show_static_fallback(
-            f"<i>The cluster {self.cluster._shape} was shown here while its kernel ran. Run the cell again.</i>"
-        )
+        Shown(self._live, "dashboard", snapshot=self._snapshot(), note=_NOT_LIVE)
 
     def _on_event(self, event: events.Event) -> bool:
         if isinstance(event, events.UsageSampled):
@@ -77,7 +92,6 @@ class _Dashboard:
         if stopped:
             self._repainter.stop()
             self._curves.stop()
-            buttons.disconnect(self._live)
         return sent
 
     def _button_pressed(self, message: dict[str, Any]) -> None:
@@ -106,39 +120,26 @@ class _Dashboard:
         return " · ".join(parts)
 
     def _html(self) -> str:
-        headings = (
-            "Task",
-            "State",
-            "Address",
-            "Devices",
-            "CPU",
-            "Memory",
-            "In",
-            "Out",
-            "Variables",
-            "Latest output",
-            "",
-        )
-        held, rates = summary_by_task(), self._rate_cells()
+        has_buttons = not (self._slots[0].stopped or self.cluster.is_external)
+        held, rates = summary_by_task(self._slots), self._rate_cells()
         rows = [
             [
-                *self._identity(slot),
+                *self._identity(slot, pause_note(slot.instance)),
                 *_usage_cells(slot, list(self._histories[slot])),
                 rates[slot.name],
                 f'<td class="tfnb-held" title="Variables">{held.get(slot.name, "")}</td>',
                 self._latest_cell(slot),
-                _buttons_cell(slot, () if self.cluster.is_external else _BUTTONS.get(slot.state, ())),
+                _buttons_cell(slot, has_buttons),
             ]
             for slot in self._slots
         ]
-        tools = "" if self._slots[0].stopped or self.cluster.is_external else self._stack_panel.buttons_html()
-        table = self._table(headings, rows, tools)
-        return f'<div class="tfnb-live">{table}</div>{problem_html(self._error)}{self._stack_panel.stacks_html}'
+        table = self._table(_HEADINGS, rows, self._stack_panel.button_html() if has_buttons else "")
+        return f'<div class="tfnb-live">{table}</div>{problem_html(self._error)}{self._stack_panel.stacks_html()}'
 
     def _rate_cells(self) -> dict[str, str]:
         """By task, its rates in and out over the last second."""
         if not (network := self.cluster._group.network):
-            return {slot.name: '<td colspan="2" class="tfnb-note">not measured</td>' for slot in self._slots}
+            return {slot.name: '<td colspan="2" class="tfnb-rate tfnb-note">not measured</td>' for slot in self._slots}
         sent, received = by_end(network.rates)
 
         def cell(name: str, rate: float) -> str:
@@ -146,8 +147,8 @@ class _Dashboard:
 
         return {name: cell(name, received[name]) + cell(name, sent[name]) for name in network.ends[1:]}
 
-    def _snapshot(self) -> Bundle:
-        """The table for readers with no widgets. It leaves out what differs from one run to the next."""
+    def _snapshot(self) -> tuple[str, str]:
+        """The table as HTML and as text. It leaves out what differs from one run to the next."""
         problems = {slot: str(slot.unavailable() or "") for slot in self._slots}
         rows = [[*self._identity(slot), _problem_cell(text)] for slot, text in problems.items()]
         width = max(len(slot.name) for slot in self._slots)
@@ -155,19 +156,17 @@ class _Dashboard:
             f"{slot.name:{width}}  {slot.state:8}  {self._address(slot)}  {abbreviate(slot.devices)}  {text}".rstrip()
             for slot, text in problems.items()
         ]
-        return {
-            "text/html": standalone(self._table(("Task", "State", "Address", "Devices", ""), rows), "dashboard"),
-            "text/plain": "\n".join([f"Cluster {self.cluster._shape}: {self._title()}", *lines]),
-        }
+        text = "\n".join([f"Cluster {self.cluster._shape}: {self._title()}", *lines])
+        return self._table([*_HEADINGS[:4], ("latest", "")], rows), text
 
-    def _table(self, headings: Sequence[str], rows: Sequence[Sequence[str]], tools: str = "") -> str:
-        head = "".join(f"<th>{heading}</th>" for heading in headings)
+    def _table(self, headings: Sequence[tuple[str, str]], rows: Sequence[Sequence[str]], tools: str = "") -> str:
+        head = "".join(f'<th class="tfnb-{kind}">{heading}</th>' for kind, heading in headings)
         body = "".join(
             f'<tr data-task="{slot.name}">{"".join(row)}</tr>' for slot, row in zip(self._slots, rows, strict=True)
         )
         return (
             f'<div class="tfnb-dashboard"><div class="tfnb-title"><b>Cluster</b> {self.cluster._shape} '
-            f'<span class="tfnb-note">{escape(self._title())}</span>{tools}</div><div class="tfnb-rows">'
+            f'<span class="tfnb-note">({escape(self._title())})</span>{tools}</div><div class="tfnb-rows">'
             f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div></div>"
         )
 
@@ -175,7 +174,7 @@ class _Dashboard:
         latest = self._latest_line(slot)
         if slot.state in (TaskState.DEAD, TaskState.BUSY) and (problem := slot.unavailable()):
             return _problem_cell(str(problem), latest)
-        return f'<td class="tfnb-latest"><div>{latest}</div></td>'
+        return f'<td class="tfnb-latest">{latest and f"<div>{latest}</div>"}</td>'
 
     def _latest_line(self, slot: TaskSlot) -> str:
         instance = slot.instance
@@ -187,9 +186,10 @@ class _Dashboard:
         pane.read_to(None)
         return next((line.html() for line in reversed(pane.terminal.lines) if line.text()), "")
 
-    def _identity(self, slot: TaskSlot) -> list[str]:
+    def _identity(self, slot: TaskSlot, after_state: str = "") -> list[str]:
         address, devices = escape(self._address(slot)), escape(abbreviate(slot.devices))
-        return [f"<td>{cell}</td>" for cell in (task_label(slot.name), state_label(slot.state), address, devices)]
+        cells = (task_label(slot.name), state_label(slot.state) + after_state, address, devices)
+        return [f'<td class="tfnb-{kind}">{cell}</td>' for (kind, _), cell in zip(_HEADINGS, cells, strict=False)]
 
     def _address(self, slot: TaskSlot) -> str:
         backend = self.cluster._group.backend
@@ -206,13 +206,16 @@ def _problem_cell(text: str, last_output: str = "") -> str:
     return f'<td class="tfnb-latest">{last}<span class="tfnb-trouble">{escape(text)}</span></td>'
 
 
-def _buttons_cell(slot: TaskSlot, actions: Sequence[str]) -> str:
+def _buttons_cell(slot: TaskSlot, has_buttons: bool) -> str:
+    """Every button keeps its place in every state, and so the focus. One that is `disabled` would lose that."""
+    actions = ("interrupt", "resume" if slot.state is TaskState.PAUSED else "pause", "kill", "restart")
     html = "".join(
         f'<button type="button" data-action="{action}" title="%tfcluster {action} {slot.name}" '
-        f'aria-label="{action} {slot.name}">{action.title()}</button>'
+        f'aria-label="{action} {slot.name}" aria-disabled="{str(action not in _BUTTONS.get(slot.state, ())).lower()}">'
+        f"{action.title()}</button>"
         for action in actions
     )
-    return f'<td class="tfnb-buttons">{html}</td>'
+    return f'<td class="tfnb-buttons">{html * has_buttons}</td>'
 
 
 def _usage_cells(slot: TaskSlot, history: list[Usage | None]) -> list[str]:

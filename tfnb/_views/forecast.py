@@ -6,7 +6,9 @@ from html import escape
 
 from .._forecast.result import Estimate, Forecast, headline, strategy_text, table_of
 from .._util import group_by
-from .markup import Bundle, as_image, gridline, prose, round_step, standalone, svg, svg_text
+from .markup import gridline, prose, round_step, svg, svg_text
+from .outputs import Output
+from .saved import saved_view
 
 _WIDTH, _HEIGHT = 620, 290
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 110, 24, 38
@@ -16,8 +18,8 @@ _ALL_REDUCE_COLOUR = "#3b82e6"
 _SERVER_COLOURS = ("#e8801a", "#d9577f", "#14a38b", "#8b6be8", "#b5653b", "#5aa028", "#c2a000", "#5f8fa8", "#c253c9")
 
 
-def forecast_bundle(forecast: Forecast) -> Bundle:
-    picture = as_image(_Chart(forecast).draw(), "Estimated batches a second against the number of workers")
+def forecast_view(forecast: Forecast) -> list[Output]:
+    picture = _Chart(forecast).draw()
     notes = "".join(f'<div class="tfnb-margin">{prose(note)}</div>' for note in forecast.notes)
     assumptions = "".join(f"<li>{escape(line)}</li>" for line in forecast.assumptions)
     body = (
@@ -26,7 +28,7 @@ def forecast_bundle(forecast: Forecast) -> Bundle:
         f"{_table(forecast)}</div>{notes}"
         f'<div class="tfnb-note tfnb-margin">It assumes:<ul>{assumptions}</ul></div></div>'
     )
-    return {"text/html": standalone(body, "measure"), "text/plain": repr(forecast)}
+    return saved_view(body, repr(forecast), "measure", picture=picture)
 
 
 def _colours(forecast: Forecast) -> dict[int, str]:
@@ -37,7 +39,7 @@ def _colours(forecast: Forecast) -> dict[int, str]:
 def _table(forecast: Forecast) -> str:
     _, *rows = table_of(forecast)
     head = "".join(
-        f'<th colspan="2"><span style="color:{colour}">■</span> {strategy_text(servers)}</th>'
+        f'<th colspan="2"><span style="color:{colour}" data-scripted>■</span> {strategy_text(servers)}</th>'
         for servers, colour in _colours(forecast).items()
     )
     lines = [
@@ -47,7 +49,7 @@ def _table(forecast: Forecast) -> str:
         for (workers, _), *cells in rows
     ]
     return (
-        '<div class="tfnb-sums"><table><caption>Batches a second, and the bottleneck</caption>'
+        '<div class="tfnb-sums"><div class="tfnb-caption">Batches a second, and the bottleneck</div><table>'
         f"<thead><tr><th>Workers</th>{head}</tr></thead><tbody>{''.join(lines)}</tbody></table></div>"
     )
 

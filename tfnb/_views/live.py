@@ -1,112 +1,46 @@
-"""A widget that redraws HTML when events say so, as fast as is cheap and no faster."""
+"""A live view: a widget, and after it a snapshot, which shows wherever the widget can't."""
 
 import contextlib
 import contextvars
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any
 
-import anywidget
 import traitlets
-from IPython import get_ipython
-from IPython.display import DisplayHandle, display
 
-from .._util import call_logged, events, threads
-from . import buttons
-from .markup import Bundle, all_styles, minified, static_text
+from .._util import events
+from . import connection, messages, outputs
+from .markup import all_styles
+from .outputs import WIDGET_MIME, Output, has_widgets
+from .saved import snapshot_output, styles_output
+from .widget import Widget, module
 
-_WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
-_SHORTEST_PAUSE = 0.04
-_BYTES_A_SECOND = 500_000
-_LONGEST_PAUSE = 2.0
-
-
-def has_widgets() -> bool:
-    """Whether there is a kernel; terminal IPython has none."""
-    return hasattr(get_ipython(), "kernel")
+_SNAPSHOT_PAUSE = 1.0
+_BRISK_SNAPSHOTS = 10  # the first ones need no pause: most cells print little
+_MID_RUN = "Not live: this was saved while the cell ran. If its kernel still runs, %tfcluster last shows the rest."
 
 
-def show(bundle: Bundle, metadata: dict[str, Any] | None = None) -> None:
-    display(bundle, raw=True, metadata=metadata)
-
-
-def show_widget(widget: Any, fallback: Bundle) -> DisplayHandle:
-    """Displays the widget. `fallback` is what a reader with no widgets sees."""
-    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
-    return display({_WIDGET_MIME: view, **fallback}, raw=True, display_id=True)
-
-
-def show_static_fallback(html: str) -> DisplayHandle:
-    """Displays hidden HTML after a widget, which shows in its place if the notebook is opened without its kernel."""
-    # Hidden twice over, since each viewer's sanitiser lets other attributes through. The class keeps the name
-    # that saved notebooks have, because nbval compares this HTML with theirs.
-    hidden = f'<div class="tfnb-understudy" hidden="hidden" style="display:none">{html}</div>'
-    bundle = {"text/html": f"<style>{minified('fallback')}</style>{hidden}", "text/plain": ""}
-    return display(bundle, raw=True, display_id=True)
-
-
-def replace(handle: DisplayHandle, bundle: Bundle) -> None:
-    # Not DisplayHandle.update: it skips an empty bundle.
-    get_ipython().display_pub.publish(bundle, {}, transient={"display_id": handle.display_id}, update=True)
-
-
-class Repainter:
-    """A thread that calls `paint` after the relevant events. `paint` returns how many bytes it sent."""
-
-    def __init__(self, paint: Callable[[], int], is_relevant: Callable[[events.Event], bool]) -> None:
-        self._paint = paint
-        self._stale = threads.Flag()
-        self._stopping = threads.Flag()
-        self._is_relevant = is_relevant
-        self._unsubscribe: Callable[[], object] = lambda: None
-        # The context tells ipykernel which cell the thread's output belongs to.
-        cell = contextvars.copy_context()
-        self._thread = threading.Thread(target=cell.run, args=(self._run,), name="tfnb-painter", daemon=True)
-
-    def start(self) -> None:
-        self._unsubscribe = events.subscribe(lambda event: self.request() if self._is_relevant(event) else None)
-        self.request()
-        self._thread.start()
-
-    def _run(self) -> None:
-        while self._stale.wait() and not self._stopping.is_set():
-            self._stale.clear()
-            began = time.thread_time()
-            sent = call_logged(self._paint) or 0
-            pause = max(_SHORTEST_PAUSE, sent / _BYTES_A_SECOND, 4 * (time.thread_time() - began))
-            if self._stopping.wait(min(pause, _LONGEST_PAUSE)):
-                return
-
-    def request(self) -> None:
-        self._stale.set()
-
-    def stop(self) -> None:
-        self._unsubscribe()
-        self._stopping.set()
-        self._stale.set()
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join()
-
-
-class LiveHtml(anywidget.AnyWidget):
+class LiveHtml(Widget):
     """A widget whose HTML can be changed while the kernel runs. Its button presses go to `on_button`."""
 
-    _esm = static_text("widget.js")
+    _esm = module("widget.js")
     _css = all_styles()
     html = traitlets.Unicode().tag(sync=True)
     picture = traitlets.Unicode().tag(sync=True)  # HTML too, but bulky, so sent only when it changes
 
-    def __init__(self, html: str, on_button: buttons.Handler | None = None) -> None:
+    def __init__(self, html: str, on_button: messages.Handler | None = None) -> None:
+        self._on_button = on_button
         super().__init__(html=html)
-        self._handle: DisplayHandle | None = None
-        if on_button:
-            buttons.connect(self, on_button)
+        connection.live_widgets.add(self)
 
-    def show(self, fallback: Bundle | None = None) -> None:
-        """Displays it. nbval compares `fallback`, so that must not vary."""
-        self._handle = show_widget(self, fallback or {})
+    def handle(self, message: dict[str, Any]) -> None:
+        self.send({"received": True})
+        if self._on_button:
+            self._on_button(message)
+
+    def catch_up(self) -> None:
+        self.send_state(["html", "picture"])
 
     def set(self, html: str) -> int:
         """Changes the HTML. Returns how many bytes that sent."""
@@ -115,30 +49,72 @@ class LiveHtml(anywidget.AnyWidget):
         self.html = html
         return len(html)
 
-    def remove(self, replacement: Bundle | None = None) -> None:
-        """Takes the widget out of the notebook, which could not show it after the kernel is gone."""
-        if self._handle:
-            replace(self._handle, replacement or {})
-        buttons.disconnect(self)
-        self.layout.close()
-        self.close()
+
+class Shown:
+    """The three outputs of a widget under a cell: itself, its snapshot, and the script that styles that.
+
+    nbval compares an output as it first comes with the saved one, and ignores updates. So `snapshot`, HTML and text,
+    must not vary from run to run. Without one the widget is transient: the others come empty, or with just `text`.
+    """
+
+    def __init__(
+        self, widget: Any, *sheets: str, snapshot: tuple[str, str] | None = None, text: str = "", note: str = _MID_RUN
+    ) -> None:
+        view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+        script = styles_output("snapshot", *sheets)
+        self._outputs = [
+            outputs.updatable({WIDGET_MIME: view}),
+            outputs.updatable(
+                snapshot_output(*snapshot, note).data if snapshot else {"text/plain": text} if text else {}
+            ),
+            outputs.updatable(script.data if snapshot else {}),
+        ]
+        self._note = note
+        self._html = snapshot and snapshot[0]
+        self._count, self._latest = 0, 0.0
+        connection.connect()
+        outputs.keep_this_cell()
+        outputs.show(*self._outputs)
+        if not snapshot:
+            self._outputs[2].update(script)
+            self.save("", text)
+
+    def save(self, html: str, text: str | None = None) -> int:
+        """Makes this the snapshot; by default its text stays. Returns how many bytes that sent."""
+        if html == self._html:
+            return 0
+        text = self._outputs[1].data["text/plain"] if text is None else text
+        self._html, self._count, self._latest = html, self._count + 1, time.monotonic()
+        self._outputs[1].update(snapshot_output(html, text, self._note))
+        return len(html) + len(text)
+
+    @property
+    def may_save(self) -> bool:
+        """Whether it is time for a snapshot, which costs a page more than an update of the widget."""
+        return self._count < _BRISK_SNAPSHOTS or time.monotonic() - self._latest >= _SNAPSHOT_PAUSE
+
+    def replace(self, replacements: Sequence[Output] = ()) -> None:
+        """Puts up to three other outputs in their place."""
+        for position, output in enumerate(self._outputs):
+            output.update(replacements[position] if position < len(replacements) else Output())
 
 
 @contextlib.contextmanager
 def progress(in_terminal: bool = True) -> Iterator[None]:
     """Shows each step that the block publishes, and leaves nothing behind in a notebook."""
-    live: list[LiveHtml] = []
+    live: list[tuple[LiveHtml, Shown]] = []
     cell = contextvars.copy_context()
 
     def report(step: str) -> None:
         html = f'<div class="tfnb-progress" role="status"><progress></progress> {escape(step)}…</div>'
-        if live:
-            live[0].set(html)
-        elif has_widgets():
-            live.append(LiveHtml(html))
-            live[0].show()
-        elif in_terminal:
-            print(f"{step}…", flush=True)
+        if not has_widgets():
+            print(f"{step}…\n" * in_terminal, end="", flush=True)
+            return
+        if not live:
+            widget = LiveHtml(html)
+            live.append((widget, Shown(widget, note="Not live: this was saved while the cell ran.")))
+        live[0][0].set(html)
+        live[0][1].save(f"{escape(step)}…", f"{step}…")
 
     def listen(event: events.Event) -> None:
         if isinstance(event, events.Progressed):
@@ -148,5 +124,6 @@ def progress(in_terminal: bool = True) -> Iterator[None]:
         with events.subscribed(listen):
             yield
     finally:
-        for widget in live:
-            widget.remove()
+        for widget, shown in live:
+            shown.replace()
+            widget.discard()

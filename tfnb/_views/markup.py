@@ -1,10 +1,10 @@
 """What the views share: style sheets, each task's colour, and the parts of SVG charts."""
 
-import base64
 import functools
 import math
 import re
 import zlib
+from collections.abc import Sequence
 from html import escape
 from importlib import resources
 from typing import Any
@@ -20,7 +20,6 @@ _COLOURS = {
 }
 _OTHER_COLOURS = ("#c253c9", "#9a7b4f", "#d16b5b", "#7f8f2a")
 _NOTEBOOK_COLOUR = "#858585"
-_IMAGE_TEXT_COLOUR = "#808080"  # reads in any theme: an image can't inherit the page's text colour
 
 
 def colour_of(task: str) -> str:
@@ -41,13 +40,33 @@ def state_label(state: str) -> str:
     return f'<span class="tfnb-state tfnb-{escape(state)}">{escape(state)}</span>'
 
 
+def more_button(words: str) -> str:
+    """A button that shows the hidden elements after the one of class ``tfnb-more`` that it is in."""
+    return f'<button type="button">{escape(words)}</button>'
+
+
+def more_text(words: str, rest: str) -> str:
+    """Words such as "and 15 more", which open to `rest`, HTML."""
+    return f'<span class="tfnb-more">{more_button(words)}</span><span hidden data-scripted>{rest}</span>'
+
+
+def more_rows(words: str, columns: int, rows: Sequence[str]) -> str:
+    """A row of a table that opens to `rows`, which each begin with ``<tr``."""
+    hidden = "".join(f"<tr hidden data-scripted{row.removeprefix('<tr')}" for row in rows)
+    return f'<tr class="tfnb-more"><td colspan="{columns}" class="tfnb-note">{more_button(words)}</td></tr>{hidden}'
+
+
 def prose(text: str) -> str:
     """A message as HTML, with what stands between backticks as code."""
     return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
+def preformatted(html: str) -> str:
+    return f"<pre><code>{html}</code></pre>"  # in an export, only code has a fixed width
+
+
 def problem_html(text: str) -> str:
-    return f'<pre class="tfnb-problem">{escape(text)}</pre>' if text else ""
+    return f'<div class="tfnb-problem">{preformatted(escape(text))}</div>' if text else ""
 
 
 @functools.cache
@@ -60,14 +79,10 @@ def all_styles() -> str:
     return "".join(static_text(name) for name in names if name.endswith(".css"))
 
 
-def minified(*sheets: str) -> str:
-    css = "".join(static_text(f"{sheet}.css") for sheet in sheets)
+@functools.cache
+def minified(sheet: str) -> str:
+    css = static_text(f"{sheet}.css")
     return re.sub(r"\s*([{};])\s*", r"\1", re.sub(r"\s+", " ", re.sub(r"(?s)/\*.*?\*/", "", css)))
-
-
-def standalone(body: str, *sheets: str) -> str:
-    """Wraps `body` with the style sheets that it needs, for a saved notebook. It also reads without them."""
-    return f'<div class="tfnb"><style>{minified("base", *sheets)}</style>{body}</div>'
 
 
 def svg(width: float, height: float, body: str, description: str) -> str:
@@ -90,9 +105,3 @@ def round_step(rough: float) -> float:
 
 def gridline(x1: float, y1: float, x2: float, y2: float) -> str:
     return f'<path d="M{x1:.1f} {y1:.1f}L{x2:.1f} {y2:.1f}" stroke="currentColor" stroke-opacity=".16"/>'
-
-
-def as_image(picture: str, description: str) -> str:
-    """Wraps SVG in an ``<img>``: Jupyter strips inline SVG from a notebook that is not trusted, but keeps images."""
-    data = base64.b64encode(picture.replace("<svg ", f'<svg color="{_IMAGE_TEXT_COLOUR}" ', 1).encode()).decode()
-    return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{data}">'

@@ -7,15 +7,23 @@ from collections.abc import Callable, Mapping, Sequence
 from html import escape
 
 from .._cluster.metrics import MetricStore
+from .._errors import Error
 from .._inspection import Logs
 from .._launch.tasks import TaskSlot
 from .._spec.names import NOTEBOOK, abbreviate_by
 from .._util import events
 from .curves import Picture, live_curves
-from .live import LiveHtml, Repainter, has_widgets, show
-from .markup import Bundle, standalone, state_label
+from .live import LiveHtml, Shown
+from .markup import state_label
+from .outputs import Output, has_widgets, show
 from .panes import Pane, grid, height_for, pane_html, prefixed
+from .repainter import Repainter
+from .saved import saved_view
 from .stacks import StackPanel
+
+_TICK = 0.5  # of a countdown, and until a snapshot that was put off
+
+_last: "OutputView | None" = None
 
 
 class OutputView(abc.ABC):
@@ -27,6 +35,8 @@ class OutputView(abc.ABC):
         self._repainter = Repainter(self._paint, lambda e: isinstance(e, events.OutputWritten | events.TaskChanged))
         self._curves: Repainter | None = None
         self._live: LiveHtml | None = None
+        self._shown: list[tuple[Shown, bool]] = []  # with whether the finished view takes its place
+        self._lock = threading.RLock()
         self._printed: dict[Pane, int] = {}
         self._stack_panel: StackPanel | None = None
 
@@ -39,11 +49,17 @@ class OutputView(abc.ABC):
     def _closing_lines(self) -> list[str]:
         return []
 
-    def go_live(self, fallback: Bundle | None = None) -> None:
+    def _note_as_last(self) -> None:
+        global _last
+        _last = self
+
+    def go_live(self, in_place: bool = False) -> None:
+        """Shows the panes as they change. With `in_place`, the finished view goes there too: the cell may be over."""
+        self._note_as_last()
         if has_widgets():
             self._read()
             self._live = LiveHtml(self._live_html(), self._stack_panel.button_pressed if self._stack_panel else None)
-            self._live.show(fallback)
+            self._shown.append((Shown(self._live, "panes", text=self._background_text() * in_place), in_place))
             if self._stack_panel:
                 self._stack_panel.watch_for_hangs()
             if self._metrics is not None:
@@ -51,12 +67,25 @@ class OutputView(abc.ABC):
                 self._curves.start()
         self._repainter.start()
 
+    def _background_text(self) -> str:
+        return ""
+
     def _live_html(self) -> str:
         return self._html(live=True) + (self._stack_panel.footer_html() if self._stack_panel else "")
 
     def _paint(self) -> int:
         self._read()
-        return self._live.set(self._live_html()) if self._live else self._print_new_lines(final=False)
+        if not (live := self._live):
+            return self._print_new_lines(final=False)
+        sent = 0
+        for shown, _ in self._shown:
+            if shown.may_save:
+                sent += shown.save(self._html(live=False), self._text())
+            else:
+                self._repainter.repeat_within(_TICK)
+        if any(slot.instance.paused for slot in self.panes):
+            self._repainter.repeat_within(_TICK)
+        return sent + live.set(self._live_html())
 
     def _print_new_lines(self, final: bool) -> int:
         lines: list[str] = []
@@ -71,25 +100,53 @@ class OutputView(abc.ABC):
         print(text, end="", flush=True)
         return len(text)
 
-    def _bundle(self) -> Bundle:
+    def _text(self) -> str:
         lines = [line for slot, pane in self.panes.items() for line in prefixed(slot.name, pane.text_lines())]
+        return "\n".join(lines + self._closing_lines())
+
+    def _saved_panes(self) -> list[Output]:
         body = self._html(live=False)
-        text = "\n".join(lines + self._closing_lines())
-        return {"text/html": standalone(body, "panes"), "text/plain": text} if body else {}
+        return saved_view(body, self._text(), "panes") if body else []
+
+    def _saved_curves(self) -> list[Output]:
+        metrics = self._metrics
+        return [Picture(metrics, every_plot=True).output()] if metrics and metrics.version and has_widgets() else []
 
     def finish(self, in_place: bool = False) -> None:
+        """Ends the live view. Unless that was `in_place`, shows the panes for good."""
         for helper in (self._curves, self._repainter, self._stack_panel):
             if helper:
                 helper.stop()
         self._read()
         if not has_widgets():
             self._print_new_lines(final=True)
-            return
-        bundle = self._bundle()
-        if self._live:
-            self._live.remove(bundle if in_place else None)
-        if bundle and not in_place:
-            show(bundle)
+        with self._lock:
+            for shown, takes_its_place in self._shown:
+                shown.replace(self._saved_panes() + self._saved_curves() if takes_its_place else ())
+            if self._live:
+                self._live.discard()
+            self._live, self._shown = None, []
+        if not in_place and has_widgets() and (panes := self._saved_panes()):
+            self._note_as_last()
+            show(*panes)
+
+    def show_again(self) -> None:
+        with self._lock:
+            if self._live:
+                self._shown = [*self._shown, (Shown(self._live, "panes", text=self._background_text()), True)]
+                self._repainter.request()
+            else:
+                self._show_finished_again()
+
+    def _show_finished_again(self) -> None:
+        show(*self._saved_panes(), *self._saved_curves())
+
+
+def show_last() -> None:
+    """Shows again the latest run's panes and curves."""
+    if not _last:
+        raise Error("No cell has shown the output of tasks, or curves, since the kernel started.", "Run one first.")
+    _last.show_again()
 
 
 def quiet_summary(states: Mapping[str, str]) -> str:
@@ -110,7 +167,6 @@ class AmbientView(OutputView):
         super().__init__(self._fit)
         self._slots = slots
         self._starts = {slot: slot.log.size() for slot in slots()}
-        self._lock = threading.Lock()
         self._may_go_live = True
 
     def notice_output(self) -> None:
@@ -135,8 +191,7 @@ class AmbientView(OutputView):
         with self._lock:
             self._may_go_live = False
         super().finish(in_place)
-        if self._fit.version and has_widgets():
-            Picture(self._fit).show()
+        show(*self._saved_curves())
 
     def _read(self) -> None:
         slots = self._slots()
@@ -167,4 +222,4 @@ def show_logs(logs: Logs) -> None:
     if (text := logs.get(NOTEBOOK)) is not None:
         html.append(pane_html(NOTEBOOK, "", escape(text)))
         lines += prefixed(NOTEBOOK, text.splitlines())
-    show({"text/html": standalone(grid(html), "panes"), "text/plain": "\n".join(lines)})
+    show(*saved_view(grid(html), "\n".join(lines), "panes"))

@@ -1,11 +1,13 @@
 """A stretch of one task's output, as HTML or text."""
 
 import codecs
+import math
+import time
 from html import escape
 
-from .._launch.tasks import TaskSlot
+from .._launch.tasks import TaskInstance, TaskSlot
 from .._util import logfilter
-from .markup import colour_of, task_label
+from .markup import colour_of, preformatted, task_label
 from .terminal import Terminal
 
 # What one view may hold and send, however many tasks print however much.
@@ -77,12 +79,20 @@ class Pane:
 def pane_html(task: str, status: str, text: str, note: str | None = None, footer: str = "") -> str:
     """The frame of a pane. `note` is plain text; the other parts are HTML."""
     above = f'<div class="tfnb-note">{escape(note)}</div>' if note else ""
-    # Browsers drop a line break that directly follows <pre>.
-    body = f'<div class="tfnb-scroll"><pre>\n{text}</pre></div>' if text else ""
+    body = f'<blockquote class="tfnb-scroll">{preformatted(text)}</blockquote>' if text else ""
     return (
         f'<div class="tfnb-pane" data-task="{task}" style="--tfnb-task:{colour_of(task)}">'
         f'<div class="tfnb-head">{task_label(task)} {status}</div>{above}{body}{footer}</div>'
     )
+
+
+def pause_note(instance: TaskInstance) -> str:
+    """When the task's pause will end, as HTML; empty if it is not paused."""
+    if not instance.paused or instance.exit_reason:
+        return ""
+    left = max(0, instance.resume_at - time.monotonic())
+    words = f"resumes in {math.ceil(left):,} s" if math.isfinite(left) else "until resumed"
+    return f' <span class="tfnb-note">{words}</span>'
 
 
 def grid(panes: list[str]) -> str:

@@ -1,28 +1,25 @@
-"""The view of a profile. The kernel keeps the data and draws each window, so a long profile weighs no more."""
+"""The view of a profile. It carries its spans, so that the browser zooms it, with or without a kernel."""
 
-from __future__ import annotations
-
-import math
-from collections import deque
+import functools
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
-import anywidget
-import traitlets
+import numpy as np
 
-from .._profile.result import LINK_HEADINGS, Profile, link_rows, perfetto_json
-from .._profile.spans import KINDS, TRANSFER, TaskTime
+from .._profile.result import LINK_HEADINGS, Profile, link_rows
+from .._profile.spans import CALL, KINDS, TRANSFER, Span, TaskTime, Track
 from .._util import duration_text
-from .live import has_widgets, replace, show, show_static_fallback, show_widget
-from .markup import Bundle, as_image, prose, standalone, static_text, task_label
-from .timeline import COLOURS, TimelineChart
+from . import connection
+from .markup import colour_of, prose, task_label
+from .outputs import has_widgets, show, show_text
+from .saved import packed, saved_view
+from .timeline import COLOURS, LABEL_COLOURS, TimelineChart, flags
 
-_STATIC_WIDTH = 860
-_WIDTHS = (320, 4000)
-_SHORTEST_WINDOW = 1e-5
+MOST_SAVED_SPANS = 30_000  # about 300 kB of a notebook
+_BINS = 1000
 _TOP_OPS = 3
 _NUMBER_CELL = '<td class="tfnb-number">{}</td>'
-_MOST_LIVE = 8  # older views turn into their pictures, and let go of their data
 _BUTTONS = (
     ("out", "\N{MINUS SIGN}", "Zoom out"),
     ("in", "+", "Zoom in"),
@@ -31,92 +28,94 @@ _BUTTONS = (
 )
 _HINT = "Drag to zoom in, Shift-drag to pan, Ctrl-scroll to zoom, double-click to show all."
 
-_live: deque[_ProfileWidget] = deque()
-
 
 def show_profile(profile: Profile) -> None:
-    if not profile.tasks:
-        show({"text/plain": repr(profile)})
-    elif not has_widgets():
-        show(_snapshot(profile))
-    else:
-        _live.append(_ProfileWidget(profile))
-        if len(_live) > _MOST_LIVE:
-            _live.popleft().make_static()
+    if not profile.tasks or not has_widgets():
+        show_text(repr(profile))
+        return
+    chart, scripts = TimelineChart(profile), ("spans.js", "timeline.js", "profile.js")
+    data = _data(profile) | {"left": chart.left}
+    show(
+        *saved_view(
+            _panel(profile), repr(profile), "buttons", "measure", picture=chart.draw(), scripts=scripts, data=data
+        )
+    )
 
 
-class _ProfileWidget(anywidget.AnyWidget):
-    """The widget of a zoomable profile. The browser asks for a window of time, and the kernel draws it."""
-
-    _esm = static_text("profile.js")
-    _css = "".join(static_text(f"{sheet}.css") for sheet in ("base", "buttons", "measure"))
-    frame = traitlets.Dict().tag(sync=True)  # the HTML, and what the script needs to turn pixels into times
-
-    def __init__(self, profile: Profile) -> None:
-        super().__init__(frame=_frame(profile, 0, profile.seconds, _STATIC_WIDTH))
-        self._profile, self._snapshot = profile, _snapshot(profile)
-        self.on_msg(lambda _, content, __: self._handle_request(content))
-        self._handle = show_widget(self, self._snapshot)
-        self._static_fallback = show_static_fallback(self._snapshot["text/html"])
-
-    def _handle_request(self, request: dict[str, Any]) -> None:
-        profile = self._profile
-        if request.get("action") == "export":
-            self.send({"file": "tfprofile.json"}, [perfetto_json(profile)])
-            return
-        numbers = [request.get(name) for name in ("start", "end", "width")]
-        if all(isinstance(number, int | float) and math.isfinite(number) for number in numbers):
-            start, end, width = request["start"], request["end"], round(request["width"])
-            length = min(max(end - start, _SHORTEST_WINDOW), profile.seconds)
-            start = min(max(start, 0), profile.seconds - length)
-            self.frame = _frame(profile, start, start + length, min(max(width, _WIDTHS[0]), _WIDTHS[1]))
-        self.send({"drawn": True})
-
-    def make_static(self) -> None:
-        replace(self._handle, self._snapshot)
-        replace(self._static_fallback, {})
-        self.layout.close()
-        self.close()
+def _data(profile: Profile) -> dict[str, Any]:
+    """What static/spans.js reads. Of too many spans it has a stretch, and elsewhere each kind's share of the time."""
+    flagged, spans, part = flags(profile), profile.spans, None
+    if len(spans) > MOST_SAVED_SPANS:
+        first = (len(spans) - MOST_SAVED_SPANS) // 2
+        start, end = spans[first].start, spans[first + MOST_SAVED_SPANS].start
+        shares = [
+            {kind: _shares(tracks.calls if kind == CALL else tracks.work, kind, profile.seconds) for kind in COLOURS}
+            for tracks in profile._tracks.values()
+        ]
+        key = connection.offer(functools.partial(_all_columns, profile))
+        part = {"start": start, "end": end, "count": len(spans), "shares": shares, "key": key}
+        spans = [span for span in spans[: first + MOST_SAVED_SPANS] if span.end > start]
+    tasks = [
+        {"name": task, "colour": colour_of(task), "flag": flagged.get(task), "hasCalls": bool(tracks.calls.spans)}
+        for task, tracks in profile._tracks.items()
+    ]
+    colours = {"colours": COLOURS, "labelColours": LABEL_COLOURS}
+    return {"seconds": profile.seconds, "tasks": tasks, "columns": _columns(spans), "part": part, **colours}
 
 
-def _frame(profile: Profile, start: float, end: float, width: int) -> dict[str, Any]:
-    timeline = TimelineChart(profile, start, end, width, interactive=True)
+def _shares(track: Track, kind: str, seconds: float) -> list[int]:
+    """The kind's share of each bin, in thousandths."""
+    edges = np.linspace(0, seconds, _BINS + 1)
+    return (1000 * track.seconds_between(kind, edges) / edges[1]).round().astype(int).tolist()
+
+
+def _all_columns(profile: Profile) -> bytes:
+    return packed(_columns(profile.spans))
+
+
+def _columns(spans: Sequence[Span]) -> dict[str, Any]:
+    """The spans in a form that compresses well: what many have in common once, and times as small numbers of ns."""
+    numbers: dict[tuple[Any, ...], int] = {}
+    sorts: list[list[Any]] = []
+    chosen = []
+    for span in spans:
+        key = (span.task, span.kind, span.op, span.name, span.peer, span.is_estimate)
+        if key not in numbers:
+            numbers[key] = len(sorts)
+            sorts.append([*key, span.label, span.in_collective])
+        chosen.append(numbers[key])
+    times = (np.array([(span.start, span.end) for span in spans]).reshape(-1, 2) * 1e9).round().astype(np.int64)
+    return {
+        "sorts": sorts,
+        "sort": chosen,
+        "delay": np.diff(times[:, 0], prepend=0).tolist(),
+        "length": (times[:, 1] - times[:, 0]).tolist(),
+        "bytes": [span.nbytes for span in spans],
+    }
+
+
+def _panel(profile: Profile) -> str:
     buttons = "".join(
-        f'<button data-action="{action}" title="{name}" aria-label="{name}">{face}</button>'
+        f'<button type="button" data-action="{action}" title="{name}" aria-label="{name}">{face}</button>'
         for action, face, name in _BUTTONS
     )
-    chart = f'<div class="tfnb-chart">{timeline.draw()}</div><div class="tfnb-note tfnb-margin">{_HINT}</div>'
-    html = _panel(profile, start, end, chart, f'<span class="tfnb-tools">{buttons}</span>')
-    geometry = {"left": timeline.left, "right": timeline.right, "width": width}
-    return {"html": html, "start": start, "end": end, "total": profile.seconds, **geometry}
-
-
-def _snapshot(profile: Profile) -> Bundle:
-    picture = TimelineChart(profile, 0, profile.seconds, _STATIC_WIDTH, interactive=False).draw()
-    chart = f'<div class="tfnb-chart">{as_image(picture, "Timeline of the profile")}</div>'
-    return {"text/html": standalone(_panel(profile, 0, profile.seconds, chart), "measure"), "text/plain": repr(profile)}
-
-
-def _panel(profile: Profile, start: float, end: float, chart: str, tools: str = "") -> str:
-    length = duration_text(profile.seconds)
-    if end - start < profile.seconds:
-        length = f"{duration_text(end - start)} of {length}"
     findings = "".join(f'<div class="tfnb-verdict">{prose(finding.message)}</div>' for finding in profile.findings)
     notes = "".join(f'<div class="tfnb-note tfnb-margin">{escape(note)}</div>' for note in profile.notes)
     key = " ".join(f'<span><span style="color:{COLOURS[kind]}">■</span> {kind}</span>' for kind in KINDS)
     return (
-        f'<div class="tfnb-measured"><div class="tfnb-heading"><b>Profile</b> <span class="tfnb-length">{length}</span>'
-        f' <span class="tfnb-key">{key} <span>□ Python or idle</span></span>{tools}</div>'
-        f"{findings}{chart}{_table(profile, start, end)}{_links(profile)}{notes}</div>"
+        '<div class="tfnb-measured tfnb-zoomable"><div class="tfnb-heading"><b>Profile</b> '
+        f'<span class="tfnb-length">{duration_text(profile.seconds)}</span> '
+        f'<span class="tfnb-key" data-scripted>{key} <span>□ Python or idle</span></span>'
+        f'<span class="tfnb-tools" data-scripted>{buttons}</span></div>{findings}'
+        f'<div data-scripted><div class="tfnb-chart"></div><div class="tfnb-note tfnb-margin">{_HINT}</div>'
+        '<div class="tfnb-margin tfnb-part" role="status"></div>'
+        '<div class="tfnb-brush" hidden></div><div class="tfnb-tooltip" hidden></div></div>'
+        f"{_table(profile)}{_links(profile)}{notes}</div>"
     )
 
 
-def _table(profile: Profile, start: float, end: float) -> str:
-    whole = end - start >= profile.seconds
-    rows = [
-        _row(task, profile.tasks[task] if whole else tracks.time_within(start, end), end - start)
-        for task, tracks in profile._tracks.items()
-    ]
+def _table(profile: Profile) -> str:
+    rows = [_row(task, time, profile.seconds) for task, time in profile.tasks.items()]
     shares = "".join(f'<th class="tfnb-number">{kind.capitalize()}</th>' for kind in KINDS)
     return (
         f'<div class="tfnb-sums"><table><thead><tr><th>Task</th><th></th>{shares}<th>Mostly for</th><th>Top ops</th>'

@@ -4,8 +4,9 @@ import math
 from html import escape
 
 from .._bench.measure import HEADINGS, Rates
-from .live import show
-from .markup import as_image, gridline, standalone, svg, svg_text
+from .markup import gridline, svg, svg_text
+from .outputs import show
+from .saved import saved_view
 
 _COLOURS = {"local": "#1d9a76", "distributed": "#8472ec", "fetched": "#e08a1a", "socket": "#8a94a0"}
 _WIDTH, _HEIGHT = 470, 250
@@ -15,20 +16,21 @@ _LABEL_HEIGHT = 14
 
 def show_rates(rates: Rates) -> None:
     head = "".join(
-        f'<th class="tfnb-number"><span style="color:{_COLOURS[column]}">●</span> {HEADINGS[column]}</th>'
+        f'<th class="tfnb-number"><span style="color:{_COLOURS[column]}" data-scripted>●</span> {HEADINGS[column]}</th>'
         for column in rates._columns
     )
     body = "".join(
         "<tr>" + "".join(f'<td class="tfnb-number">{cell}</td>' for cell in row) + "</tr>" for row in rates._cells()
     )
     key = f"Local: the vector is on {rates.destination} too. With fetch: the sum also comes to the notebook."
+    plot = _plot(rates)
     html = (
         f'<div class="tfnb-measured"><div class="tfnb-heading"><b>{escape(rates._title)}</b></div>'
         f'<div class="tfnb-pair"><div class="tfnb-sums"><table><thead><tr><th class="tfnb-number">size</th>{head}</tr>'
-        f"</thead><tbody>{body}</tbody></table></div>{as_image(_plot(rates), 'The rates by size')}</div>"
+        f"</thead><tbody>{body}</tbody></table></div>{plot}</div>"
         f'<div class="tfnb-note tfnb-margin">{escape(" ".join([key, *rates.notes]))}</div></div>'
     )
-    show({"text/html": standalone(html, "measure"), "text/plain": repr(rates)})
+    show(*saved_view(html, repr(rates), "measure", picture=plot))
 
 
 def _plot(rates: Rates) -> str:

@@ -6,9 +6,9 @@ from html import escape
 
 from .._scripts.run import ScriptRun, shown_with
 from .console import overdue_notice, printed
-from .live import has_widgets
 from .markup import state_label
 from .output import OutputView, quiet_lines, quiet_summary
+from .outputs import has_widgets
 from .panes import Pane, grid, height_for
 from .stacks import StackPanel, hint_html
 
@@ -22,7 +22,7 @@ class _ScriptView(OutputView):
         kept = "Its start and end are" if run.slots[0].log.limit else "All of it is"
         note = f" {kept} in the --logs folder." if run.script.logs else " To keep all output, use --logs DIR."
         self.panes = {slot: Pane(slot, 0, height_for(len(run.slots)), full_log_note=note) for slot in run.slots}
-        self._stack_panel: StackPanel = StackPanel(run.stack_targets, self._repainter.request)
+        self._stack_panel: StackPanel = StackPanel(run.stack_targets, self._repainter.request, run.slots)
 
     def _read(self) -> None:
         for pane in self.panes.values():

@@ -1,27 +1,30 @@
 """Where tasks are: ``%tfcluster stack``, the Stack buttons, and the hints in silent panes."""
 
-from collections.abc import Callable, Sequence
+import datetime
+from collections.abc import Callable, Collection, Sequence
 from html import escape
 from typing import Any
 
 from .._inspection import Stacks
+from .._launch.tasks import TaskSlot
 from .._spec.names import abbreviate
 from .._stacks.analyze import HangDetector, StackGroup, StackTarget, group_stacks, position
 from .._util import threads
-from .live import show
-from .markup import colour_of, standalone, task_label
+from .markup import colour_of, preformatted, task_label
+from .outputs import show
+from .saved import saved_view
 
 _POLL = 1.0
 
 
 def show_stacks(stacks: Stacks) -> None:
     for title, groups in stacks._sections.items():
-        html = standalone((f"<b>{escape(title)}</b>" if title else "") + _html(groups), "panes", "stacks")
-        show({"text/html": html, "text/plain": str(Stacks({title: groups}))})
+        html = (f"<b>{escape(title)}</b>" if title else "") + _html(groups)
+        show(*saved_view(html, str(Stacks({title: groups})), "panes", "stacks"))
 
 
-def _html(groups: Sequence[StackGroup]) -> str:
-    return f'<div class="tfnb-stacks">{"".join(map(_group_html, groups))}</div>'
+def _html(groups: Sequence[StackGroup], heading: str = "") -> str:
+    return f'<div class="tfnb-stacks">{heading}{"".join(map(_group_html, groups))}</div>'
 
 
 def _group_html(group: StackGroup) -> str:
@@ -30,7 +33,7 @@ def _group_html(group: StackGroup) -> str:
         rows += [] if thread == "MainThread" else [f'<div class="tfnb-thread">Thread {escape(thread)}</div>']
         rows += [
             f'<div class="tfnb-note">{escape(position(frame))}</div>'
-            + (f"<pre>{escape(frame['text'])}</pre>" if frame["is_users"] else "")
+            + (preformatted(escape(frame["text"])) if frame["is_users"] else "")
             for frame in frames
         ]
     first = group.tasks[0]
@@ -43,10 +46,13 @@ def _group_html(group: StackGroup) -> str:
 class StackPanel:
     """A live view's Stack button, and what it shows. `repaint` is called when that, or a hint, has changed."""
 
-    def __init__(self, targets: Callable[[], Sequence[StackTarget]], repaint: Callable[[], None]) -> None:
+    def __init__(
+        self, targets: Callable[[], Sequence[StackTarget]], repaint: Callable[[], None], slots: Collection[TaskSlot]
+    ) -> None:
         self._targets = targets
         self._repaint = repaint
-        self.stacks_html = ""
+        self._slots = slots
+        self._shown: tuple[str, list[object]] = ("", [])  # the HTML, and the processes that it is of
         self.hints: dict[str, str] = {}  # by task
         self._stopping = threads.Flag()
 
@@ -63,24 +69,35 @@ class StackPanel:
                 self.hints = hints
                 self._repaint()
 
-    def buttons_html(self) -> str:
-        buttons = '<button type="button" data-action="stack" title="Where each task is right now">Stack</button>'
-        if self.stacks_html:
-            buttons = f'<button type="button" data-action="hide" aria-label="Hide the stacks">Hide</button>{buttons}'
-        return f'<span class="tfnb-buttons">{buttons}</span>'
+    def _processes(self) -> list[object]:
+        """A value that changes when a task restarts or stops."""
+        return [(slot.instance, slot.stopped, slot.instance.process.exit) for slot in self._slots]
+
+    def stacks_html(self) -> str:
+        html, processes = self._shown
+        return html if html and processes == self._processes() else ""
+
+    def button_html(self) -> str:
+        button = '<button type="button" data-action="stack" title="Where each task is right now">Stack</button>'
+        return f'<span class="tfnb-buttons">{button}</span>'
 
     def footer_html(self) -> str:
-        return f'<div class="tfnb-toolbar">{self.buttons_html()}</div>{self.stacks_html}'
+        return f'<div class="tfnb-toolbar">{self.button_html()}</div>{self.stacks_html()}'
 
     def button_pressed(self, message: dict[str, Any]) -> None:
         if message.get("action") == "stack":
             threads.spawn("button", self._show)
         elif message.get("action") == "hide":
-            self.stacks_html = ""
+            self._shown = ("", [])
             self._repaint()
 
     def _show(self) -> None:
-        self.stacks_html = _html(group_stacks(self._targets()))
+        now, processes = datetime.datetime.now().astimezone(), self._processes()
+        heading = (
+            f'<div>Where the tasks were at <time datetime="{now.isoformat(timespec="seconds")}">{now:%X}</time> '
+            '<button type="button" data-action="hide" aria-label="Hide the stacks">Hide</button></div>'
+        )
+        self._shown = (_html(group_stacks(self._targets()), heading), processes)
         self._repaint()
 
 

@@ -1,6 +1,7 @@
 """The views of code that was sent to tasks: ``%%tftask``, ``%tfwait`` and ``%tfcluster interrupt``."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator, Sequence
 from html import escape
 
@@ -9,15 +10,19 @@ from .._cluster.failure_text import names, stopping_tasks
 from .._cluster.request import Display, Outcome, TaskRequest
 from .._cluster.results import AsyncResult
 from .._launch.tasks import TaskState
-from .curves import Picture
+from . import outputs
 from .displays import LiveDisplays, show_displays
-from .markup import Bundle, problem_html, state_label
+from .markup import preformatted, problem_html, state_label
 from .output import OutputView, quiet_lines, quiet_summary
-from .panes import Pane, grid, height_for, prefixed
+from .panes import Pane, grid, height_for, pause_note, prefixed
 from .stacks import StackPanel, hint_html
 
 _LONGEST_VALUE = 20_000
 _QUICK = 0.05  # a cell that ends sooner than this needs no widget, and does not flicker
+
+# The background cells that only others of their kind, and waits, have followed; and the latest of all those cells.
+_right_above: weakref.WeakSet[AsyncResult] = weakref.WeakSet()
+_latest_cell = -1
 
 
 @contextlib.contextmanager
@@ -36,8 +41,9 @@ def following(result: AsyncResult) -> Iterator[None]:
 
 @contextlib.contextmanager
 def following_all(results: Sequence[AsyncResult]) -> Iterator[None]:
-    """Shows background cells' panes while the block waits for them."""
-    views = {result: _CellView(result) for result in results}
+    """Shows background cells' panes while the block waits for them, unless they stand right above."""
+    _note_background_cell()
+    views = {result: (_WaitView if result in _right_above else _CellView)(result) for result in results}
     try:
         for view in views.values():
             view.go_live()
@@ -51,8 +57,16 @@ def following_all(results: Sequence[AsyncResult]) -> Iterator[None]:
 
 def follow_in_background(result: AsyncResult) -> None:
     """Shows a background cell's panes. They stay live after its magic has returned, and settle in place."""
-    fallback = f"Running in the background on {names(result._requests)}."
-    _CellView(result, in_background=True).go_live({"text/plain": fallback})
+    _note_background_cell()
+    _right_above.add(result)
+    _CellView(result, in_background=True).go_live(in_place=True)
+
+
+def _note_background_cell() -> None:
+    global _latest_cell
+    if outputs.cells_ended > _latest_cell + 1:
+        _right_above.clear()
+    _latest_cell = outputs.cells_ended
 
 
 @contextlib.contextmanager
@@ -74,9 +88,13 @@ class _CellView(OutputView):
         height = height_for(len(self._requests))
         self.panes = {slot: Pane(slot, request.output_start, height) for slot, request in self._requests.items()}
         self._in_background = in_background
-        self._stack_panel: StackPanel = StackPanel(result._stack_targets, self._repainter.request)
+        self._is_attended = not in_background  # the cell's exception and its own outputs follow
+        self._stack_panel: StackPanel = StackPanel(result._stack_targets, self._repainter.request, self._requests)
         # A background cell has ended for the front end, which takes no new output for it.
         self._displays = None if in_background else LiveDisplays()
+
+    def _background_text(self) -> str:
+        return f"Running in the background on {names(self._result._requests)}."
 
     def _paint(self) -> int:
         if self._in_background and self._result.done:
@@ -95,17 +113,16 @@ class _CellView(OutputView):
             self.panes[slot].read_to(request.output_end)
 
     def _html(self, live: bool) -> str:
-        unattended = live or self._in_background  # else the cell's exception and its own outputs follow
         panes: list[str] = []
         silent: dict[str, str] = {}
         for slot, request in self._requests.items():
-            footer = _value_html(request) + (_preview(request.displays) if self._in_background else "")
+            footer = _value_html(request) + (_preview(request.displays, live) if self._in_background else "")
             footer += self._hint(request) if live and not request.outcome else ""
             if live or footer or not self.panes[slot].is_empty:
-                panes.append(self.panes[slot].html(state_label(_state(request)), footer))
+                panes.append(self.panes[slot].html(_status(request, live), footer))
             else:
                 silent[slot.name] = _state(request)
-        problems = self._problems() if unattended else ""
+        problems = self._problems() if live or not self._is_attended else ""
         return grid(panes) + quiet_summary(silent) + problem_html(problems)
 
     def _hint(self, request: TaskRequest) -> str:
@@ -114,19 +131,13 @@ class _CellView(OutputView):
             return hint_html(where)
         return hint_html(self._stack_panel.hints.get(request.slot.name))
 
-    def _bundle(self) -> Bundle:
-        bundle = super()._bundle()
-        if self._in_background and self._result._metrics.version:
-            bundle["text/html"] += Picture(self._result._metrics).html()
-        return bundle
-
     def _problems(self) -> str:
         return "\n".join(self._result._report()).rstrip() if self._result._has_failed else ""
 
     def _closing_lines(self) -> list[str]:
         values = {slot.name: _value(r) for slot, r in self._requests.items() if r.value_text is not None}
         lines = [line for name, value in values.items() for line in prefixed(name, f"Out: {value}".splitlines())]
-        if self._in_background:
+        if not self._is_attended:
             lines += self._problems().splitlines()
         if not lines and all(pane.is_empty for pane in self.panes.values()):
             return quiet_lines({slot.name: _state(request) for slot, request in self._requests.items()})
@@ -136,8 +147,31 @@ class _CellView(OutputView):
         """Shows the tasks' rich output and curves, for good."""
         for slot, request in self._requests.items():
             show_displays(slot.name, request.displays)
-        if self._result._metrics.version:
-            Picture(self._result._metrics).show()
+        outputs.show(*self._saved_curves())
+
+    def _show_finished_again(self) -> None:
+        self._is_attended = self._in_background = False
+        outputs.show(*self._saved_panes())
+        self.show_displays()
+
+
+class _WaitView(_CellView):
+    """A wait for the background cell right above: no panes or curves, except as text, whose readers get no updates."""
+
+    def __init__(self, result: AsyncResult) -> None:
+        super().__init__(result)
+        self._metrics = None
+
+    def _note_as_last(self) -> None:
+        pass
+
+    def _html(self, live: bool) -> str:
+        states = quiet_summary({slot.name: _state(request) for slot, request in self._requests.items()})
+        return f'{states}<div class="tfnb-note">The output is under the cell above.</div>'
+
+
+def _status(request: TaskRequest, live: bool) -> str:
+    return state_label(_state(request)) + (pause_note(request.instance) if live and not request.outcome else "")
 
 
 def _state(request: TaskRequest) -> str:
@@ -154,12 +188,13 @@ def _value(request: TaskRequest) -> str:
 def _value_html(request: TaskRequest) -> str:
     if request.value_text is None:
         return ""
-    return f'<div class="tfnb-value"><span class="tfnb-note">Out:</span> <pre>{escape(_value(request))}</pre></div>'
+    return f'<div class="tfnb-value"><span class="tfnb-note">Out:</span> {preformatted(escape(_value(request)))}</div>'
 
 
-def _preview(displays: Sequence[Display]) -> str:
+def _preview(displays: Sequence[Display], live: bool) -> str:
     if not displays:
         return ""
-    if picture := displays[-1].data.get("image/png"):
-        return f'<img alt="The latest figure" src="data:image/png;base64,{escape(picture)}">'
-    return '<div class="tfnb-note">Its rich output is shown once the notebook has waited for it.</div>'
+    picture = displays[-1].data.get("image/png")
+    image = f'<img alt="The latest figure" src="data:image/png;base64,{escape(picture)}">' if picture else ""
+    note = '<div class="tfnb-note">Its rich output is shown once the notebook has waited for it.</div>'
+    return image if image and live else image + note

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Mapping
 from html import escape
 
@@ -11,13 +11,17 @@ from .._launch.network import Network, NetworkChanged, Pair
 from .._spec.names import NOTEBOOK
 from .._spec.network import rate_text
 from .._util import events, size_text, table_text
-from .live import LiveHtml, Repainter, has_widgets, show, show_static_fallback
-from .markup import standalone, task_label
+from .live import LiveHtml, Shown
+from .markup import task_label
+from .outputs import has_widgets, show_text
+from .repainter import Repainter
 
 _MOST_UPRIGHT = 9  # with more ends, the columns' names are turned
 _MOST_WITH_FIGURES = 21  # with more, a cell has only its shade and a tooltip
+_MOST_SAVED = 8  # of the places where it is shown, those whose snapshots are kept up to date
 _DARKEST = 45  # percent; text stays readable on it in any theme
 _QUIET = 1000  # bytes a second
+_NOT_LIVE = "Not live: the traffic when the notebook was saved. While the cluster runs, %tfnet shows it live."
 
 
 class _TrafficMap:
@@ -26,24 +30,26 @@ class _TrafficMap:
     def __init__(self, cluster: Cluster, network: Network) -> None:
         self.cluster, self._network = cluster, network
         self._live = LiveHtml(self._html())
+        self._shown: deque[Shown] = deque(maxlen=_MOST_SAVED)
         relevant = (events.UsageSampled, events.TaskChanged, NetworkChanged)
         self._repainter = Repainter(self._paint, lambda event: isinstance(event, relevant))
         self._repainter.start()
 
     def show(self) -> None:
-        self._paint()
+        self._live.set(self._html())
         text = settings_text(self.cluster)  # and no figures, which differ from one run to the next
-        self._live.show({"text/html": standalone(escape(text)), "text/plain": text})
-        show_static_fallback("<i>The cluster's traffic was shown here while its kernel ran. Run the cell again.</i>")
+        snapshot = (self._html(live=False), text)
+        self._shown.append(Shown(self._live, "dashboard", "traffic", snapshot=snapshot, note=_NOT_LIVE))
 
     def _paint(self) -> int:
         if self.cluster._stopped:
             self._repainter.stop()
-        return self._live.set(self._html())
+        due = [shown for shown in list(self._shown) if shown.may_save or self.cluster._stopped]
+        return sum(shown.save(self._html(live=False)) for shown in due) + self._live.set(self._html())
 
-    def _html(self) -> str:
+    def _html(self, live: bool = True) -> str:
         network, ends = self._network, self._network.ends
-        totals, rates = network.traffic(), {} if self.cluster._stopped else network.rates
+        totals, rates = network.traffic(), network.rates if live and not self.cluster._stopped else {}
         (sent, received), (rate_out, rate_in) = by_end(totals), by_end(rates)
         most = max(totals.values(), default=1)
         head = "".join(f'<th scope="col"><div>{task_label(end)}</div></th>' for end in ends)
@@ -54,15 +60,15 @@ class _TrafficMap:
             for source in ends
         ]
         foot = "".join(self._sum_cell(end, received[end], rate_in[end]) for end in ends)
-        state = "The cluster has stopped." if self.cluster._stopped else settings_text(self.cluster)
+        state = "The cluster has stopped." if self.cluster._stopped and live else settings_text(self.cluster)
+        legend = ", and below them the last second's. A bar shows how full a slowed link is." if live else "."
         classes = ["tfnb-map", "tfnb-turned" * (len(ends) > _MOST_UPRIGHT), "tfnb-dense" * self._is_dense]
         return (
             '<div class="tfnb-dashboard tfnb-live"><div class="tfnb-title"><b>Traffic</b> '
             f'<span class="tfnb-note">{escape(state)}</span></div><div class="{" ".join(classes).strip()}"><table>'
             f'<thead><tr><th class="tfnb-note">from ↓ to →</th>{head}<th scope="col">Sent</th></tr></thead>'
             f'<tbody>{"".join(rows)}<tr><th scope="row">Received</th>{foot}<td></td></tr></tbody></table></div>'
-            '<div class="tfnb-note tfnb-legend">Bytes so far, and below them the last second\'s. '
-            "A bar shows how full a slowed link is.</div></div>"
+            f'<div class="tfnb-note tfnb-legend">Bytes so far{legend}</div></div>'
         )
 
     @property
@@ -132,7 +138,7 @@ def show_traffic(cluster: Cluster) -> None:
     global _map
     network = cluster._group.require_network("Traffic is not measured")
     if not has_widgets():
-        show({"text/plain": _as_text(cluster)})
+        show_text(_as_text(cluster))
         return
     if not _map or _map.cluster is not cluster:
         _map = _TrafficMap(cluster, network)

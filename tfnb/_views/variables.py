@@ -5,22 +5,31 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any
 
+from .._launch.tasks import TaskSlot
 from .._placement.entries import Variable
 from .._placement.inventory import SESSION_MASTER, graph_variables, made_since, records, task_order
 from .._util import group_by, listing, plural, size_text
-from .live import show
-from .markup import Bundle, colour_of, standalone, state_label, task_label
+from .markup import colour_of, more_rows, more_text, state_label, task_label
+from .outputs import Output, show
+from .saved import saved_view
 
 _MOST_ROWS = 100  # for each task
+_MOST_NAMED = 4
 _NOT_LISTED = "Variables of task cells and of TF1 graphs live in worlds of their own, and are not listed."
 
 
-def summary_by_task() -> dict[str, str]:
-    """Sums up each task's variables: ``{"ps:0": "2 variables, 31 kB"}``. Safe on any thread: it calls no TensorFlow."""
-    return {
-        task: _total([record.nbytes for record in held if not record.is_lost], sum(record.is_lost for record in held))
-        for task, held in group_by(records(), lambda record: record.task).items()
-    }
+def summary_by_task(slots: Sequence[TaskSlot]) -> dict[str, str]:
+    """Sums up each task's variables: ``{"ps:0": "2 variables, 31 kB"}``. Safe on any thread: it calls no TensorFlow.
+
+    Those that were lost with an earlier cluster's task of the same name are not counted.
+    """
+    by_task, summary = group_by(records(), lambda record: record.task), {}
+    for slot in slots:
+        held = [
+            it for it in by_task.get(slot.name, ()) if it.home is slot.instance or it.home in slot.earlier_instances
+        ]
+        summary[slot.name] = _total([it.nbytes for it in held if not it.is_lost], sum(it.is_lost for it in held))
+    return summary
 
 
 def _total(sizes: Sequence[int | None], lost: int) -> str:
@@ -39,40 +48,45 @@ def _by_task(variables: Sequence[Variable]) -> dict[str, list[Variable]]:
     return group_by(sorted(variables, key=lambda variable: task_order(variable.task)), lambda variable: variable.task)
 
 
-def _made_bundle(variables: Sequence[Variable]) -> Bundle:
+def _made_view(variables: Sequence[Variable]) -> list[Output]:
     html, text = [], []
     for task, group in _by_task(variables).items():
-        names, size = listing([v.name for v in group], most=4), _size([v.nbytes for v in group])
+        names, size = [v.name for v in group], _size([v.nbytes for v in group])
         label = escape(task) if task == SESSION_MASTER else task_label(task)
-        html.append(f"{escape(names)} ({size}) on {label}")
-        text.append(f"{names} ({size}) on {task}")
-    body = f'<div class="tfnb-note">Made {"; ".join(html)}</div>'
-    return {"text/html": standalone(body), "text/plain": f"Made {'; '.join(text)}"}
+        first, rest = names[:_MOST_NAMED], names[_MOST_NAMED:]
+        more = f" {more_text(f'and {len(rest):,} more', 'and ' + escape(', '.join(rest)))}" if rest else ""
+        html.append(f"{escape(', '.join(first))}{more} ({size}) on {label}")
+        text.append(f"{listing(names, _MOST_NAMED)} ({size}) on {task}")
+    return saved_view(f'<div class="tfnb-note">Made {"; ".join(html)}</div>', f"Made {'; '.join(text)}")
 
 
-def variables_bundle(variables: Sequence[Variable]) -> Bundle:
+def variables_view(variables: Sequence[Variable]) -> list[Output]:
     if not variables:
-        return {"text/plain": f"The notebook has no variables. {_NOT_LISTED}"}
+        return [Output({"text/plain": f"The notebook has no variables. {_NOT_LISTED}"})]
     biggest = max(variable.nbytes or 1 for variable in variables)
     width = max(len(variable.name) for variable in variables)
     rows, lines = [], []
     for task, group in _by_task(variables).items():
         total = _total([v.nbytes for v in group if not v.lost], sum(v.lost for v in group))
         shown = set(map(id, sorted(group, key=lambda variable: -(variable.nbytes or 0))[:_MOST_ROWS]))
-        rows.append(f'<tr><th colspan="5">{task_label(task)} <span class="tfnb-note">{total}</span></th></tr>')
+        heading = f'{task_label(task)} <span class="tfnb-note">{total}</span>'
+        rows.append(f'<tr class="tfnb-group"><td colspan="5">{heading}</td></tr>')
         lines.append(f"{task}: {total}")
-        for variable in (variable for variable in group if id(variable) in shown):
+        smaller = []
+        for variable in group:
             shape = "unknown shape" if variable.shape is None else str(variable.shape)
             size = _size([variable.nbytes])
+            if id(variable) not in shown:
+                smaller.append(_row(variable, shape, size, biggest))
+                continue
             rows.append(_row(variable, shape, size, biggest))
             lost = "  lost" if variable.lost else ""
             lines.append(f"  {variable.name:{width}}  {shape:14}  {variable.dtype:8}  {size:>7}{lost}")
-        if len(group) > _MOST_ROWS:
-            more = f"and {len(group) - _MOST_ROWS:,} smaller ones, which tfnb.variables() lists"
-            rows.append(f'<tr><td colspan="5" class="tfnb-note">{more}</td></tr>')
-            lines.append(f"  {more}")
-    body = f'<div class="tfnb-variables"><table>{"".join(rows)}</table></div>'
-    return {"text/html": standalone(body, "variables"), "text/plain": "\n".join(lines)}
+        if smaller:
+            rows.append(more_rows(f"and {len(smaller):,} smaller ones", 5, smaller))
+            lines.append(f"  and {len(smaller):,} smaller ones, which tfnb.variables() lists")
+    body = f'<div class="tfnb-inventory"><table>{"".join(rows)}</table></div>'
+    return saved_view(body, "\n".join(lines), "variables")
 
 
 def _row(variable: Variable, shape: str, size: str, biggest: int) -> str:
@@ -90,4 +104,4 @@ def reporting_new_variables(graph: Any = None) -> Iterator[None]:
     yield
     made = made_since(earlier) + [v for v in (graph_variables(graph) if graph else ()) if v not in in_graph]
     if made:
-        show(_made_bundle(made))
+        show(*_made_view(made))

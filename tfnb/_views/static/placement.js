@@ -1,55 +1,57 @@
-// Every report carries this script. The first to run serves them all, from listeners on the document.
-(() => {
-  if (window.tfnbPlacement) return;
-  window.tfnbPlacement = true;
-  const all = (root, selector) => [...root.querySelectorAll(selector)];
-  const linksTo = (from, to) => from.dataset.links.split(" ").includes(to.dataset.id);
+// Highlights the parts of a report that belong together, and opens its tables.
 
-  function pick(root, picked) {
-    const chosen = picked?.classList.contains("tfnb-picked") ? null : picked;
-    root.classList.toggle("tfnb-picking", Boolean(chosen));
-    for (const part of all(root, "[data-id]")) {
-      part.classList.toggle("tfnb-picked", part === chosen);
-      part.classList.toggle("tfnb-lit", Boolean(chosen) && (part === chosen || linksTo(chosen, part) || linksTo(part, chosen)));
+function draw(root, data) {
+  const tables = new Map();
+  let picked = null;
+  const linksOf = (part) => part.dataset.links.split(" ");
+
+  function highlight() {
+    root.classList.toggle("tfnb-picking", Boolean(picked));
+    for (const part of all(root, "[data-links]")) {
+      const { id } = part.dataset;
+      part.classList.toggle("tfnb-lit", Boolean(picked) && (id === picked.id || picked.links.includes(id) || linksOf(part).includes(picked.id)));
     }
   }
 
-  function sort(heading) {
-    const table = heading.closest("table");
-    const direction = heading.ariaSort === "ascending" ? -1 : 1;
-    for (const other of all(table, "[data-sort]")) other.ariaSort = null;
-    heading.ariaSort = direction > 0 ? "ascending" : "descending";
-    const text = (row) => row.cells[heading.cellIndex].textContent.replaceAll(",", "");
-    for (const body of table.tBodies) {
-      const rows = all(body, "[data-id]");
-      const end = rows.at(-1).nextSibling;
-      rows.sort((a, b) => direction * text(a).localeCompare(text(b), "en", { numeric: true }));
-      for (const row of rows) body.insertBefore(row, end);
+  function tableIn(details) {
+    if (!tables.has(details)) tables.set(details, new Table(details, data[details.dataset.table], highlight));
+    return tables.get(details);
+  }
+
+  function open({ opens, only }) {
+    const details = root.querySelector(`[data-table="${opens}"]`);
+    const table = tableIn(details);
+    details.open = true;
+    table.box.value = "";
+    table.restrict(only);
+    details.firstChild.focus({ preventScroll: true });
+    details.scrollIntoView({ block: "nearest" });
+  }
+
+  root.addEventListener("click", (event) => {
+    const { target } = event;
+    const details = target.closest("[data-table]");
+    if (target.matches(".tfnb-more button") && !details) showMore(target);
+    else if (target.closest("[data-opens]")) open(target.closest("[data-opens]").dataset);
+    else if (!(details && tableIn(details).act(target)) && !target.closest("summary, .tfnb-filter")) {
+      const part = target.closest("[data-id]");
+      picked = part && part.dataset.id !== picked?.id ? { id: part.dataset.id, links: linksOf(part) } : null;
+      highlight();
     }
-  }
+    event.stopPropagation(); // a report saved by tfnb's first release listens on the document
+  });
+  for (const details of all(root, "[data-table]")) details.ontoggle = () => tableIn(details);
 
-  function filter(box) {
-    const words = box.value.toLowerCase().split(/\s+/).filter(Boolean);
-    box.parentNode.classList.toggle("tfnb-filtered", words.length > 0);
-    for (const body of all(box.parentNode, "tbody")) {
-      const rows = all(body, "[data-id]");
-      for (const row of rows) {
-        const text = [...row.cells].map((cell) => cell.textContent).join(" ").toLowerCase();
-        row.hidden = !words.every((word) => text.includes(word));
-      }
-      body.hidden = rows.every((row) => row.hidden);
+  root.addEventListener("keydown", (event) => {
+    const { target, key } = event;
+    if (event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && key === "Enter")) return;
+    // JupyterLab must not take what is typed for commands, and gets every other key.
+    if (target.matches("input")) event.stopPropagation();
+    else if (key === "Enter" || key === " ") {
+      event.stopPropagation();
+      if (target.matches("button, summary")) return;
+      event.preventDefault();
+      target.dispatchEvent(new MouseEvent("click", { bubbles: true }));
     }
-  }
-
-  function act({ target }) {
-    const root = target.closest?.(".tfnb-placement");
-    if (!root || target.closest("summary, input")) return;
-    if (target.matches("[data-sort]")) sort(target);
-    else if (target.closest(".tfnb-scope")) target.closest("tbody").classList.toggle("tfnb-folded");
-    else pick(root, target.closest("[data-id]"));
-  }
-
-  document.addEventListener("click", act);
-  document.addEventListener("keydown", (event) => event.key === "Enter" && !event.shiftKey && act(event));
-  document.addEventListener("input", ({ target }) => target.matches?.(".tfnb-ops input") && filter(target));
-})();
+  });
+}

@@ -1,4 +1,12 @@
-// Shows the model's HTML. It patches the page in place, so that scrolling, selection and focus survive.
+// Shows the model's HTML, and says when it is not live. The page is patched in place, so that scrolling, selection
+// and focus survive.
+
+const ANSWER_TIMEOUT = 1000;
+const NOTICES = {
+  gone: "Not live: the kernel has restarted or stopped, and these tasks ended with it. Run the cell again.",
+  offline: "Not live: this page has no connection to the kernel. The view carries on when it has.",
+  busy: "The kernel is busy. That button will act as soon as the kernel is free.",
+};
 
 function patchChildren(current, wanted) {
   const nodes = [...wanted.childNodes];
@@ -12,12 +20,14 @@ function patchChildren(current, wanted) {
 
 function patch(current, wanted) {
   if (current.isEqualNode(wanted)) return;
-  const sameElement = current.nodeType === Node.ELEMENT_NODE && current.cloneNode().isEqualNode(wanted.cloneNode());
-  if (sameElement) patchChildren(current, wanted);
+  if (current.nodeType !== Node.ELEMENT_NODE || current.nodeName !== wanted.nodeName) {
+    current.replaceWith(wanted);
+    return;
+  }
+  for (const name of current.getAttributeNames()) if (!wanted.hasAttribute(name)) current.removeAttribute(name);
   // An image that is given a new source shows the old one until that is ready, and so does not flicker.
-  else if (current.nodeName === "IMG" && wanted.nodeName === "IMG") {
-    for (const { name, value } of wanted.attributes) current.setAttribute(name, value);
-  } else current.replaceWith(wanted);
+  for (const { name, value } of wanted.attributes) if (current.getAttribute(name) !== value) current.setAttribute(name, value);
+  patchChildren(current, wanted);
 }
 
 function follow(model, trait, root) {
@@ -25,25 +35,78 @@ function follow(model, trait, root) {
   const draw = () => {
     const template = document.createElement("template");
     template.innerHTML = model.get(trait);
+    // The kernel's time zone may be another.
+    for (const time of template.content.querySelectorAll("time")) time.textContent = new Date(time.dateTime).toLocaleTimeString();
+    const hadFocus = part.contains(document.activeElement);
     patchChildren(part, template.content);
+    if (hadFocus && !part.contains(document.activeElement)) {
+      (part.querySelector("[data-action=stack]") ?? root).focus({ preventScroll: true });
+    }
   };
   model.on(`change:${trait}`, draw);
   draw();
   return () => model.off(`change:${trait}`, draw);
 }
 
-function render({ model, el }) {
-  const root = el.appendChild(document.createElement("div"));
-  root.className = "tfnb";
-  root.addEventListener("click", (event) => {
-    const button = event.target.closest("button[data-action]");
-    if (button) model.send({ action: button.dataset.action, task: button.closest("[data-task]")?.dataset.task });
-  });
-  // ipywidgets sends this when the kernel restarts or dies.
-  model.on("comm_live_update", () => root.classList.add("tfnb-gone"));
-  model.on("change:html", () => root.classList.remove("tfnb-gone"));
-  const stops = ["html", "picture"].map((trait) => follow(model, trait, root));
-  return () => stops.forEach((stop) => stop());
+// Watches the kernel for as long as the model lives, since a view may be drawn long after the kernel has gone.
+function watchKernel(model, state) {
+  const kernel = kernelOf(model);
+  const look = (isGone) => {
+    if (isGone === true || state.trouble === "gone" || /dead|restarting/.test(kernel?.status)) state.trouble = "gone";
+    else state.trouble = kernel && kernel.connectionStatus !== "connected" ? "offline" : "";
+    state.dispatchEvent(new Event("change"));
+  };
+  const gone = () => look(true);
+  model.on("comm_live_update", gone);
+  const signals = kernel ? [[kernel.statusChanged, look], [kernel.connectionStatusChanged, look], [kernel.disposed, gone]] : [];
+  for (const [signal, slot] of signals) signal.connect(slot);
+  look();
+  return () => signals.forEach(([signal, slot]) => signal.disconnect(slot));
 }
 
-export default { render };
+function render(model, el, state) {
+  const root = Object.assign(el.appendChild(document.createElement("div")), { className: "tfnb tfnb-widget", tabIndex: -1 });
+  const notice = Object.assign(root.appendChild(document.createElement("p")), { className: "tfnb-notice", role: "status" });
+  let unanswered = null;
+  let isLate = false;
+  const showState = () => {
+    const text = NOTICES[state.trouble || (isLate && "busy")] ?? "";
+    if (notice.textContent !== text) notice.textContent = text;
+    root.classList.toggle("tfnb-gone", Boolean(state.trouble));
+  };
+  const answered = () => {
+    clearTimeout(unanswered);
+    isLate = false;
+    showState();
+  };
+  root.addEventListener("click", (event) => {
+    const button = event.target.closest("button[data-action]");
+    if (!button || button.ariaDisabled === "true" || state.trouble) return;
+    tell(model, { action: button.dataset.action, task: button.closest("[data-task]")?.dataset.task });
+    clearTimeout(unanswered);
+    unanswered = setTimeout(() => {
+      isLate = true;
+      showState();
+    }, ANSWER_TIMEOUT);
+  });
+  model.on("msg:custom", answered);
+  state.addEventListener("change", showState);
+  showState();
+  const stops = ["html", "picture"].map((trait) => follow(model, trait, root));
+  return () => {
+    state.removeEventListener("change", showState);
+    model.off("msg:custom", answered);
+    stops.forEach((stop) => stop());
+  };
+}
+
+export default () => {
+  const state = new EventTarget();
+  return {
+    initialize({ model }) {
+      stayConnected(model);
+      return watchKernel(model, state);
+    },
+    render: ({ model, el }) => render(model, el, state),
+  };
+};
