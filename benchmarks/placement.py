@@ -7,6 +7,7 @@ The first report has TensorFlow place the function again; later ones only build 
 """
 
 import argparse
+import json
 import time
 from collections.abc import Callable
 from typing import Any
@@ -69,12 +70,12 @@ def measure(name: str, make_model: Callable[[], Any]) -> list[object]:
 
 
 def timed_report(step: Callable[[], None]) -> tuple[float, int, str]:
-    from tfnb._views.placement.page import report_bundle
+    from tfnb._views.placement.page import report_view
 
     began = time.perf_counter()
     with tfnb.trace_placement() as report:
         step()
-    html = report_bundle(report)["text/html"]
+    html = json.dumps([output.data for output in report_view(report)])
     return time.perf_counter() - began, len(report.ops), html
 
 

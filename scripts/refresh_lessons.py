@@ -29,6 +29,7 @@ def refresh(path: Path) -> None:
             # A widget's model dies with its kernel, and a finished live view leaves an empty output.
             for output in cell.outputs:
                 output.get("data", {}).pop(WIDGET, None)
+                output.get("metadata", {}).pop("tfnb", None)  # it names this run of the cell
             cell.outputs = [output for output in cell.outputs if output.get("data") != {}]
     path.write_text(LIBRARIES.sub("", nbformat.writes(notebook)) + "\n", encoding="utf-8")
 

@@ -1,1 +1,1 @@
-"""Tests that drive JupyterLab in Chromium."""
+"""Tests that drive JupyterLab in Chromium, and the main ones in Firefox too."""

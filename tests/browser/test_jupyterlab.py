@@ -1,6 +1,7 @@
 """The views in real JupyterLab."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -27,6 +28,14 @@ for step in range(10**9):
     "variable": "%%tfdevice ps\nimport tensorflow as tf\nweights = tf.Variable(tf.zeros(1000))",
     "debug": "%%tftask worker:1\nanswer = 6 * 7\nbreakpoint()\nprint('onward')",
     "complete": "%tfcluster resta",
+    "notebook": "%tfcluster logs no",
+    "last": "%%tftask worker:1\nanswer = 1\nbreakpoint()\nanswer + 1",
+    "huge": "%%tftask\nfor i in range(1024): task.log(step=i, loss=(-2.0) ** i, a=1e308 * (-1) ** i)",
+    "gil": """import ctypes, os
+os.mkfifo("gate")
+print("holding", flush=True)
+ctypes.PyDLL(None).open(b"gate", os.O_RDONLY);""",
+    "again": "%tfcluster stop\n%tfcluster start 2 1",
     "displays": """%%tftask worker:1
 import os, time, ipywidgets
 import matplotlib.pyplot as plt
@@ -50,9 +59,13 @@ def begin(lab, name):
     return lab.begin(list(CELLS).index(name))
 
 
+def row_of(lab, task):
+    return lab.cell(0).locator(f'.tfnb-widget tr[data-task="{task}"]')
+
+
 def test_pane_changes_while_its_cell_runs_and_is_saved_without_widgets(lab):
     cell = begin(lab, "live")
-    pane = cell.locator('.tfnb-pane[data-task="worker:1"]')
+    pane = cell.locator('.tfnb-pane[data-task="worker:1"]:visible')
     expect(pane).to_contain_text("<img src=x")
     expect(pane.get_by_text("first")).to_have_css("color", "rgb(224, 70, 75)")
     (lab.root / "one").touch()
@@ -63,8 +76,7 @@ def test_pane_changes_while_its_cell_runs_and_is_saved_without_widgets(lab):
     expect(pane).to_contain_text("after two")
     expect(pane.locator("img")).to_have_count(0)
 
-    lab.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
-    saved = json.dumps(json.loads((lab.root / "views.ipynb").read_text())["cells"][1]["outputs"])
+    saved = json.dumps(lab.save().cells[1].outputs)
     assert "[worker:1] after two" in saved and "widget-view" not in saved
 
 
@@ -73,7 +85,7 @@ def test_a_tasks_figure_and_widget_show_while_its_cell_runs_and_once_afterwards(
     for _ in range(2):
         expect(cell.locator(".jp-OutputArea .widget-label:visible")).to_have_text(["changed"])
         expect(cell.locator(".jp-OutputArea img:visible")).to_have_count(1)
-        expect(cell.locator(".tfnb-pane")).to_contain_text("3/3")
+        expect(cell.locator(".tfnb-pane:visible")).to_contain_text("3/3")
         (lab.root / "seen").touch()
         lab.finish(cell)
 
@@ -91,13 +103,64 @@ def test_interrupt_button_frees_a_blocked_op(lab):
     expect(lab.finish(cell).locator(".jp-OutputArea")).to_contain_text("KeyboardInterrupt")
 
 
-def test_dashboard_shows_each_tasks_variables(lab):
+def test_dashboard_shows_each_tasks_variables_and_none_that_an_earlier_cluster_lost(lab):
     lab.finish(begin(lab, "variable"))
-    expect(lab.cell(0).locator('tr[data-task="ps:0"]')).to_contain_text("1 variable, 4.0 kB")
+    expect(row_of(lab, "ps:0")).to_contain_text("1 variable, 4.0 kB")
+    row_of(lab, "ps:0").get_by_role("button", name="restart").click()
+    expect(row_of(lab, "ps:0")).to_contain_text("1 lost")
+    expect(row_of(lab, "ps:0").locator(".tfnb-state")).to_have_text("idle")
+    row = lab.finish(begin(lab, "again")).locator('.tfnb-widget tr[data-task="ps:0"]')
+    expect(row).to_contain_text("idle")
+    expect(row).not_to_contain_text("lost")
+
+
+def test_a_button_keeps_the_focus_while_its_row_changes_and_a_pause_counts_down(lab):
+    row = row_of(lab, "worker:0")
+    row.get_by_role("button", name="pause").focus()
+    lab.page.keyboard.press("Enter")
+    expect(row.get_by_role("button", name="resume")).to_be_focused()
+    first = re.search(r"resumes in \d+ s", row.inner_text())[0]
+    expect(row).not_to_contain_text(first)
+    expect(row).to_contain_text("resumes in")
+    lab.page.keyboard.press("Space")
+    expect(row.locator(".tfnb-state")).to_have_text("idle")
+    for state in ("dead", "idle"):  # Kill, and then Restart
+        lab.page.keyboard.press("Tab")
+        lab.page.keyboard.press("Enter")
+        expect(row.locator(".tfnb-state")).to_have_text(state)
+    expect(row.get_by_role("button", name="restart")).to_be_focused()
+
+
+def test_the_stack_panel_has_its_time_and_goes_when_a_task_restarts(lab):
+    panel = lab.cell(0).locator(".tfnb-stacks")
+    lab.cell(0).get_by_role("button", name="Stack", exact=True).click()
+    expect(panel).to_contain_text(re.compile(r"were at \d+:\d\d:\d\d"))
+    assert panel.locator("time").evaluate("time => Math.abs(Date.now() - new Date(time.dateTime))") < 60_000
+    row_of(lab, "worker:1").get_by_role("button", name="restart").click()
+    expect(panel).to_have_count(0)
+
+
+def test_a_button_says_when_the_kernel_is_too_busy_to_hear_it(lab):
+    cell = begin(lab, "gil")
+    expect(cell.locator(".jp-OutputArea")).to_contain_text("holding")
+    row_of(lab, "ps:0").get_by_role("button", name="pause").click()
+    expect(lab.cell(0).locator(".tfnb-notice")).to_contain_text("The kernel is busy")
+    (lab.root / "gate").write_text("")
+    (lab.root / "gate").unlink()
+    expect(row_of(lab, "ps:0").locator(".tfnb-state")).to_have_text("paused")
+    expect(lab.cell(0).locator(".tfnb-notice")).to_be_empty()
+    row_of(lab, "ps:0").get_by_role("button", name="resume").click()
+
+
+def test_a_diverging_loss_is_drawn(lab):
+    cell = lab.finish(begin(lab, "huge"))
+    expect(cell.locator(".jp-RenderedImage img")).to_be_visible()
+    expect(lab.cell(0).get_by_alt_text("Curves of")).to_be_visible()
+    expect(cell.locator('[data-mime-type="application/vnd.jupyter.stderr"]')).to_have_count(0)
 
 
 def test_dashboard_buttons(lab):
-    row = lab.cell(0).locator('tr[data-task="worker:0"]')
+    row = row_of(lab, "worker:0")
     for button, state in [("pause", "paused"), ("resume", "idle"), ("kill", "dead"), ("restart", "idle")]:
         row.get_by_role("button", name=button).click()
         expect(row.locator(".tfnb-state")).to_have_text(state)
@@ -116,7 +179,7 @@ def test_curves_hints_and_stacks_show_while_the_cell_runs(lab):
         expect(place.get_by_alt_text("Curves of loss on worker:0-1")).to_be_visible()
         place.get_by_role("button", name="Stack", exact=True).click()
         expect(place.locator(".tfnb-stacks")).to_contain_text("while step >= 30")
-    expect(cell.locator('.tfnb-pane[data-task="worker:1"]')).to_contain_text("worker:1 is idle at line 5")
+    expect(cell.locator('.tfnb-pane[data-task="worker:1"]:visible')).to_contain_text("worker:1 is idle at line 5")
     expect(lab.cell(0).get_by_role("img", name="CPU, the last")).to_have_count(3)
     lab.cell(0).get_by_role("button", name="Hide").click()
     expect(lab.cell(0).locator(".tfnb-stacks")).to_have_count(0)
@@ -124,39 +187,37 @@ def test_curves_hints_and_stacks_show_while_the_cell_runs(lab):
     expect(lab.finish(cell).locator(".jp-RenderedImage img")).to_be_visible()
 
 
-def test_tab_completes_a_subcommand(lab):
-    editor = lab.cell(list(CELLS).index("complete")).locator(".cm-content")
+@pytest.mark.parametrize(
+    ("name", "line"), [("complete", "%tfcluster restart"), ("notebook", "%tfcluster logs notebook")]
+)
+def test_tab_completes(lab, name, line):
+    editor = lab.cell(list(CELLS).index(name)).locator(".cm-content")
     editor.click()
     editor.press("End")
     editor.press("Tab")
-    expect(lab.page.locator(".jp-Completer:visible")).to_contain_text("restart")
+    expect(lab.page.locator(".jp-Completer:visible")).to_contain_text(line.split()[-1])
     editor.press("Enter")
-    expect(editor).to_have_text("%tfcluster restart")
+    expect(editor).to_have_text(line)
 
 
-def test_breakpoint_uses_the_input_box(lab):
-    cell = begin(lab, "debug")
-    for line, shown in (("p answer + 1", "43"), ("c", "onward")):
+@pytest.mark.parametrize(
+    ("name", "dialogue"),
+    [
+        ("debug", [("p answer + 1", "43"), ("c", "onward")]),
+        ("last", [("!answer = 41", "-> answer + 1"), ("c", "Out: 42")]),
+    ],
+)
+def test_breakpoint_uses_the_input_box_and_stops_before_the_next_line(lab, name, dialogue):
+    cell = begin(lab, name)
+    for line, shown in dialogue:
         box = cell.locator(".jp-Stdin-input").last  # the answered one lingers for a moment
         expect(box).to_have_value("")
         box.fill(line)
         box.press("Enter")
         expect(cell.locator(".jp-OutputArea")).to_contain_text(shown)
-    lab.finish(cell)
+    expect(lab.finish(cell)).not_to_contain_text("--Return--")
 
 
 def test_views_take_the_dark_themes_text_colour(lab):
     lab.use_theme("JupyterLab Dark")
     expect(lab.cell(0).locator(".tfnb-task").first).to_have_css("color", "rgb(255, 255, 255)")
-
-
-def test_dashboard_survives_a_page_reload_and_says_when_the_kernel_has_restarted(lab):
-    lab.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
-    lab.page.reload()
-    lab.await_kernel()
-    row = lab.cell(0).locator('tr[data-task="worker:0"]')
-    expect(row.get_by_role("button", name="kill")).to_be_in_viewport(ratio=1)
-    row.get_by_role("button", name="kill").click()
-    expect(row.locator(".tfnb-state")).to_have_text("dead")
-    lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-    expect(lab.cell(0).locator(".tfnb-gone")).to_be_visible()

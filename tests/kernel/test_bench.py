@@ -15,7 +15,7 @@ def test_measures_every_size_beside_the_socket(nb):
     assert all(0 < small[column] < large[column] for column in small)
     assert f"{large['distributed']:,.0f}" in cell.text
     assert not cell.stderr
-    assert "data:image/svg+xml" in cell.data("text/html")[0]
+    assert cell.data("image/png")
     assert nb.run("rates").data("text/html") == cell.data("text/html")
     assert nb.value("tfnb.current().run('[name for name in dir() if name[0].isalpha()]', 'all')") == names
 

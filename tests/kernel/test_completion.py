@@ -56,3 +56,10 @@ def test_every_magic_has_help_with_an_example(nb):
     assert len(manuals) >= 7
     for name, manual in manuals.items():
         assert f"%{name}" in manual.partition("::")[2], name
+
+
+@pytest.mark.parametrize("line", ["%tfcluster logs no", "%tfnet cut no", "%tfnet cut ps --from worker:0 no"])
+def test_tab_offers_the_notebook_where_it_can_be_named(nb, line):
+    assert nb.complete(line) == [f"{line}tebook"] and "%tfcluster kill notebook" not in nb.complete(
+        "%tfcluster kill no"
+    )

@@ -34,7 +34,7 @@ def test_background_cell_draws_while_it_runs(nb):
     nb.wait(lambda: any("Curves of live on worker:0-1" in html for html in cell.pictures), "the curves")
     nb.until("len(tfnb.current().metrics()['live']['worker:1'].steps) == 5")
     nb.run("%tfcluster interrupt")
-    nb.wait(lambda: "Curves of live" in "".join(cell.data("text/html")), "the saved picture")
+    nb.wait(lambda: cell.data("image/png") and "Curves of live" in cell.text, "the saved picture")
 
 
 def test_a_million_points_stay_bounded_and_keep_their_spike(nb):

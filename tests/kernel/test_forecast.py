@@ -35,9 +35,7 @@ def test_fit_under_parameter_servers(nb, steps_per_execution):
     cell = nb.run("%tfforecast profile --workers 1-16 --ps 1,2 --network 10Mbit,0.1ms -o result")
     assert "with 16 workers and 2 ps, at 10 Mbit/s and a delay of 100 µs. The bottleneck: ps link" in cell.text
     assert nb.value("[len(result.estimates), result.bottleneck]") == [3 * 16, "ps link"]
-    assert "data:image/svg+xml" in cell.data("text/html")[0] and nb.run("result").data("text/html") == cell.data(
-        "text/html"
-    )
+    assert cell.data("image/png") and nb.run("result").data("text/html") == cell.data("text/html")
 
 
 def test_fit_under_all_reduce(nb):

@@ -262,12 +262,14 @@ def test_context_manager_in_a_module(trace, nb):
     )
     cell = nb.run("import traced_module\nreport = traced_module.run(w)\nreport")
     assert nb.value("(report.findings[0].line, list(report.source))") == (4, [3, 4])
-    assert "<svg" in cell.data("text/html")[0] and "whole-variable-fetched" in nb.value("str(report)")
+    assert "<svg" in cell.drawn["html"] and "whole-variable-fetched" in nb.value("str(report)")
 
 
 def test_users_text_stays_text(trace):
-    html = trace("tables = {'<img src=x>': tf.Variable(1.0)}  # </pre><b id=x>").cell.data("text/html")[0]
-    assert "<img src=x" not in html and "<b id=x>" not in html and "&lt;img src=x&gt;" in html
+    cell = trace("tables = {'<img src=x>': tf.Variable(1.0)}  # </pre><b id=x>").cell
+    cells = [html for html, _ in cell.drawn["data"]["variables"]["cells"]]
+    for html in (cell.data("text/html")[0], cell.drawn["html"], "".join(cells)):
+        assert "<img src=x" not in html and "<b id=x>" not in html and "&lt;img src=x&gt;" in html
 
 
 def test_big_graph_folds_by_name_scope(trace):
@@ -281,8 +283,9 @@ def test_big_graph_folds_by_name_scope(trace):
             return y
         deep(x);
     """)
-    html = traced.cell.data("text/html")[0]
-    assert len(traced.ops) == 1500 and html.count('class="tfnb-scope"') == 3 and len(html) < 30_000
+    rows = traced.cell.drawn["data"]["ops"]["rows"]
+    assert len(traced.ops) == len(rows) == 1500 and {row[2] for row in rows} == {"stage0", "stage1", "stage2"}
+    assert len(str(traced.cell.outputs)) < 100_000
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_ops_and_transfers_show_on_the_tasks_where_they_happened(nb, call):
     text, value = cell.data("text/plain")
     longest = nb.value("report.tasks['worker:1'].ops[0].op")  # which op that is depends on the scheduler
     assert f"|  {longest} " in text and value == "(600, 600)"
-    assert "data:image/svg+xml" in cell.data("text/html")[0]
+    assert cell.data("image/png")
     assert "profiler_" not in cell.text + "".join(cell.widget_html)
     assert nb.run("report").data("text/plain") == [text]
 

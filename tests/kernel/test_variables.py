@@ -2,7 +2,8 @@
 
 import pytest
 
-SUMMARY = "__import__('tfnb._views.variables')._views.variables.summary_by_task()"
+SLOTS = "list(tfnb.current()._group.slots.values())"
+SUMMARY = f"__import__('tfnb._views.variables')._views.variables.summary_by_task({SLOTS})"
 
 
 def tasks_of(kernel, holder):

@@ -1,7 +1,9 @@
 """A real Jupyter kernel, driven as a front end drives it."""
 
 import ast
+import base64
 import contextlib
+import json
 import os
 import queue
 import re
@@ -10,6 +12,7 @@ import sys
 import tempfile
 import textwrap
 import time
+import zlib
 from pathlib import Path
 
 import psutil
@@ -115,6 +118,12 @@ class Cell:
     @property
     def stderr(self):
         return "".join(output["text"] for output in self.outputs if output.get("name") == "stderr")
+
+    @property
+    def drawn(self):
+        """What the script of its last such view draws: `html` and `data`."""
+        packed = re.findall(r'enhance\("([^"]+)"', "".join(self.data("application/javascript")))[-1]
+        return json.loads(zlib.decompress(base64.b64decode(packed)))
 
     def data(self, mime):
         return [output["data"][mime] for output in self.outputs if output.get("data", {}).get(mime)]

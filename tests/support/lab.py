@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from .kernel import TIMEOUT, user_environment, wait_for
@@ -25,6 +26,7 @@ SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
 }
+VIEWPORT = {"width": 1280, "height": 1000}
 _THEME = "settings/@jupyterlab/apputils-extension/themes.jupyterlab-settings"
 # Returns whether it did. A dialog or a kernel that is not idle is left to a new page.
 _CLOSE_NOTEBOOKS = """async () => {
@@ -40,12 +42,19 @@ _CLOSE_NOTEBOOKS = """async () => {
     return true;
 }"""
 
-expect.set_options(timeout=TIMEOUT * 500)
+expect.set_options(timeout=int(__import__("os").environ.get("EXP", TIMEOUT * 500)))
+
+# For whole modules, as their `pytestmark`: only one browser can be driven at a time.
+in_both_browsers = pytest.mark.parametrize("module_lab", ["chromium", "firefox"], indirect=True)
+
+
+def expect_no_widget_error(page):
+    expect(page.get_by_text(re.compile("Error displaying widget|Loading widget")).filter(visible=True)).to_have_count(0)
 
 
 class Lab:
     def __init__(self, page, url, token, root):
-        self.page, self.url, self._token, self.root = page, url, token, root
+        self.page, self._url, self._token, self.root = page, url, token, root
 
     def open(self, name, sources=None):
         if sources:
@@ -113,8 +122,11 @@ class Lab:
         self.page.goto("about:blank")
         self.load(path)
 
+    def address_of(self, path_and_query):
+        return f"{self._url}/{path_and_query}&token={self._token}"
+
     def load(self, name):
-        self.page.goto(f"{self.url}/lab/tree/{name}?reset&token={self._token}")
+        self.page.goto(self.address_of(f"lab/tree/{name}?reset"))
         expect(self.cell(0)).to_be_visible()
 
     def restart_kernel(self):
@@ -170,7 +182,7 @@ def running_lab(home, firefox=False):
                     browser = playwright.firefox.launch(executable_path=browser_path, channel="moz-firefox")
                 else:
                     browser = playwright.chromium.launch(executable_path=browser_path, args=QUIET_BROWSER)
-                page = browser.new_page(viewport={"width": 1280, "height": 1000})
+                page = browser.new_page(viewport=VIEWPORT)
                 page.set_default_timeout(TIMEOUT * 1000)
                 yield Lab(page, f"http://127.0.0.1:{port}", token, root)
         finally:

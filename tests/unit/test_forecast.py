@@ -9,7 +9,7 @@ import tfnb
 from tfnb._profile.step import Collective, Step, Weight
 from tfnb._spec.counts import parse_counts
 from tfnb._spec.network import LinkSettings
-from tfnb._views.forecast import forecast_bundle
+from tfnb._views.forecast import forecast_view
 
 MB = 1e6
 
@@ -102,7 +102,7 @@ def test_more_workers_never_train_slower_on_servers_nor_better_than_perfectly(si
 
 @pytest.mark.parametrize("workers", [1, 3, "1-64", "8,1000", range(1, 1001), None])
 def test_the_view_has_both_strategies_and_says_that_it_is_an_estimate(workers):
-    bundle = forecast_bundle(tfnb.forecast(on_servers(MB, 1000), workers=workers, bandwidth="1Gbit"))
+    bundle = forecast_view(tfnb.forecast(on_servers(MB, 1000), workers=workers, bandwidth="1Gbit"))[1].data
     for form in bundle.values():
         assert all(words in form for words in ("an estimate", "all-reduce", "4 ps", "stop paying", "It assumes"))
     assert len(bundle["text/html"]) < 40_000 and not re.search(r"\b(nan|inf)\b", bundle["text/plain"])

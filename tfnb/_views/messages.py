@@ -9,9 +9,8 @@ import hmac
 from collections.abc import Callable
 from typing import Any
 
-import comm
-import ipywidgets
 from IPython import get_ipython
+from ipywidgets.widgets import widget as widgets
 
 from .._patches.catalogue import BUTTONS
 from .._util import call_logged
@@ -42,7 +41,7 @@ def _read_ahead() -> bool:
         return False
 
     async def receive(frames: list[Any]) -> None:
-        if not call_logged(_answer, kernel.session, frames):
+        if not call_logged(_answer, kernel, frames):
             await kernel.shell_channel_thread_main(frames)
 
     stream = kernel.shell_stream
@@ -52,32 +51,32 @@ def _read_ahead() -> bool:
     return True
 
 
-def _answer(session: Any, frames: list[Any]) -> bool:
-    """Returns whether the message was tfnb's own. ipykernel must get every other."""
-    signature, *signed = session.feed_identities(frames, copy=False)[1][:5]
-    if session.unpack(signed[0].bytes)["msg_type"] != "comm_msg":
+def _answer(kernel: Any, frames: list[Any]) -> bool:
+    """Returns whether it has dealt with the message. ipykernel gets every other, untouched."""
+    session = kernel.session
+    identities, (signature, *signed) = session.feed_identities(frames, copy=False)
+    header = session.unpack(signed[0].bytes)
+    if header["msg_type"] not in ("comm_msg", "comm_info_request"):
         return False
-    parts = [frame.bytes for frame in signed]
+    parts = [frame.bytes for frame in signed[:4]]
     # Not session.deserialize: it would take the kernel's own reading of the message for a replay.
     if not hmac.compare_digest(signature.bytes, session.sign(parts)):
         return False
-    content = session.unpack(parts[3])
-    match content:
+    match session.unpack(parts[3]):
         case {"comm_id": model_id, "data": {"method": "custom", "content": {"tfnb": dict(message)}}}:
             if handler := _handlers.get(model_id):
                 call_logged(handler, message)
             return True
-        case {"comm_id": comm_id, "data": {"method": "request_states"}}:
-            _send_all_states(comm_id, content)
+        # A page that is loaded asks for all widgets' states. After 4 s with no answer, it asks for each in turn.
+        case {"target_name": "jupyter.widget" as target}:
+            comms = {model_id: {"target_name": target} for model_id in list(widgets._instances)}
+            session.send(kernel.shell_stream, "comm_info_reply", {"status": "ok", "comms": comms}, header, identities)
+            # The page waits for this too. Neither it nor the server takes it for the kernel's own state.
+            session.send(kernel.iopub_socket, "status", {"execution_state": "idle"}, header)
+            return True
+        case {"comm_id": model_id, "data": {"method": "request_state"}} if model_id in widgets._instances:
+            state, paths, buffers = widgets._remove_buffers(widgets._instances[model_id].get_state())
+            data = {"method": "update", "state": state, "buffer_paths": paths}
+            session.send(kernel.iopub_socket, "comm_msg", {"comm_id": model_id, "data": data}, header, buffers=buffers)
+            return True
     return False
-
-
-def _send_all_states(comm_id: str, content: dict[str, Any]) -> None:
-    """Lets ipywidgets answer the request with which a page, once loaded or reconnected, restores every widget."""
-    control = comm.create_comm(target_name="jupyter.widget.control", comm_id=comm_id, primary=False)
-    version = ipywidgets._version.__control_protocol_version__
-    ipywidgets.Widget.handle_control_comm_opened(control, {"metadata": {"version": version}})
-    try:
-        ipywidgets.Widget._handle_control_comm_msg({"content": content})
-    finally:
-        control._closed = True  # the page closes it; a comm that is collected while open would too
