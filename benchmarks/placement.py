@@ -87,7 +87,7 @@ def main() -> None:
     with tfnb.start(1, 1):
         rows = [measure(f"{count} blocks", lambda n=count: residual_network(n)) for count in options.blocks]
         rows += [] if options.no_resnet else [measure("ResNet-50", resnet_50)]
-    headings = ("Step", "Ops", "First call", "First report (÷ first call)", "Later report", "An op", "HTML")
+    headings = ("Step", "Ops", "First call", "First report (÷ first call)", "Later report", "An op", "Saved")
     print_table(headings, rows)
 
 

@@ -35,7 +35,7 @@ model.fit(*data, verbose=0); print("fit" + "ted")""",
     ("%tfcluster stack ps", "idle", 0),
     ("%tfcluster logs worker:0", "behindbehind", 0),
     (
-        "%%tftask worker:0\nimport os, time\nprint('so' + ' far')\nwhile not os.path.exists('end'): time.sleep(0.01)",
+        "%%tftask worker:0\nimport time\nprint('so' + ' far')\ntime.sleep(3600)",
         "so far",
         0,
     ),
@@ -45,14 +45,13 @@ SOURCE_CODE = re.compile(r"</?(style|svg|script|img|t[hb]\w*|details|div|button)
 
 @pytest.fixture(scope="module")
 def lab(module_lab):
-    """A notebook that was saved while its last cell ran."""
+    """A notebook that was saved while its last cell runs."""
     module_lab.open_afresh("views.ipynb", [source for source, _, _ in VIEWS])
     for index in range(len(VIEWS) - 1):
         module_lab.run(index)
     expect(module_lab.begin(len(VIEWS) - 1).locator(".tfnb-widget")).to_contain_text("so far")
     module_lab.save()
     module_lab.page.goto("about:blank")
-    (module_lab.root / "end").touch()
     module_lab.page.route(re.compile("^https:"), lambda route: route.abort())  # an export asks for MathJax
     return module_lab
 
@@ -71,13 +70,13 @@ def expect_each_view_once(page, with_pictures):
 
 def test_a_sanitised_export_through_the_menu(lab):
     lab.load("views.ipynb")
-    lab.page.evaluate("() => { window.open = () => ({ location: { assign: url => { window.exported = url } } }) }")
+    lab.page.evaluate("() => { window.open = url => { window.exported = url } }")
     lab.command("notebook:export-to-format", format="html")
     expect(lab.page.locator(".jp-Dialog").get_by_role("checkbox")).to_be_checked()
     lab.page.locator(".jp-Dialog .jp-mod-accept").click()
     url = lab.page.wait_for_function("window.exported").json_value()
     assert "sanitize_html=true" in url
-    lab.page.goto(url.replace("download=true", "download=false"))
+    lab.page.goto(lab.address_of(url[url.index("nbconvert/") :].replace("download=true", "download=false")))
     expect_each_view_once(lab.page, "img")
     expect(lab.page.locator(".jp-Cell").nth(11).locator(".jp-OutputArea")).to_contain_text(re.compile(r"\d kB"))
 

@@ -183,8 +183,11 @@ def test_curves_hints_and_stacks_show_while_the_cell_runs(lab):
     expect(lab.cell(0).get_by_role("img", name="CPU, the last")).to_have_count(3)
     lab.cell(0).get_by_role("button", name="Hide").click()
     expect(lab.cell(0).locator(".tfnb-stacks")).to_have_count(0)
+    expect(lab.cell(0).get_by_role("button", name="Stack", exact=True)).to_be_focused()
+    cell.get_by_role("button", name="Stack", exact=True).focus()
     (lab.root / "enough").touch()
     expect(lab.finish(cell).locator(".jp-RenderedImage img")).to_be_visible()
+    expect(cell).to_be_focused()  # its Stack button had the focus
 
 
 @pytest.mark.parametrize(

@@ -76,3 +76,17 @@ def test_a_dashboard_says_when_its_kernel_has_been_shut_down(lab):
     lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
     expect(dashboard.locator(".tfnb-notice")).to_contain_text("restarted or stopped")
     expect(dashboard.get_by_role("button", name="kill")).to_have_count(0)
+
+
+def test_a_dashboard_from_widget_state_in_the_file_says_that_it_is_not_live(lab):
+    """As after ``nbconvert --execute``, or with JupyterLab's Save Widget State Automatically."""
+    expect(lab.run(0).get_by_role("button", name="kill")).to_have_count(2)
+    lab.command("@jupyter-widgets/jupyterlab-manager:saveWidgetState")
+    try:
+        wait_for(lambda: "widgets" in lab.save().metadata, "the state to be saved")
+    finally:
+        for path in lab.root.parent.glob("settings/@jupyter-widgets/*/*"):
+            path.unlink()
+    lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    lab.open("slow.ipynb")
+    expect(lab.cell(0).locator(".tfnb-notice")).to_contain_text("Not live")

@@ -85,7 +85,10 @@ def test_it_zooms_explains_and_exports_as_the_kernel_would_after_the_kernel_has_
     expect(length).to_contain_text(" of ")
     expect(multiplications).to_have_count(1)
     assert multiplications.bounding_box()["width"] > chart.bounding_box()["width"] / 3
-    chart.dblclick()
+    if lab.page.context.browser.browser_type.name == "firefox":  # whose driver makes two single clicks
+        chart.dispatch_event("dblclick")
+    else:
+        chart.dblclick()
     expect(multiplications).to_have_count(3)
 
     view.get_by_role("button", name="Zoom in").click()

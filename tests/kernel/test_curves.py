@@ -29,6 +29,12 @@ def test_a_later_cell_continues_a_curve_or_begins_it_afresh(nb):
     assert nb.value("np.isnan(tfnb.current().metrics()['again']['worker:0'].values).tolist()") == [True]
 
 
+def test_a_diverging_loss_does_not_fail_its_cell(nb):
+    cell = nb.run("%%tftask worker:0\nfor i in range(1030): task.log(whole=(-2) ** i, edge=1e308 * (-1) ** i)")
+    assert nb.value("str(tfnb.current().metrics()['whole']['worker:0'].values[-2:])") == "[ inf -inf]"
+    assert cell.data("image/png") and not cell.stderr
+
+
 def test_background_cell_draws_while_it_runs(nb):
     cell = nb.run("%%tftask --background\nimport time\nfor i in range(5): task.log(live=i)\ntime.sleep(600)")
     nb.wait(lambda: any("Curves of live on worker:0-1" in html for html in cell.pictures), "the curves")

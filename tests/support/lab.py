@@ -42,7 +42,7 @@ _CLOSE_NOTEBOOKS = """async () => {
     return true;
 }"""
 
-expect.set_options(timeout=int(__import__("os").environ.get("EXP", TIMEOUT * 500)))
+expect.set_options(timeout=TIMEOUT * 500)
 
 # For whole modules, as their `pytestmark`: only one browser can be driven at a time.
 in_both_browsers = pytest.mark.parametrize("module_lab", ["chromium", "firefox"], indirect=True)

@@ -147,6 +147,8 @@ def _number(name: str, value: Any) -> float:
     try:
         if not isinstance(value, str | bytes):
             return float(value)
+    except OverflowError:  # a Python int has no limit
+        return math.inf if value > 0 else -math.inf
     except (TypeError, ValueError):
         pass
     shape = f" of shape {tuple(value.shape)}" if hasattr(value, "shape") else ""

@@ -241,7 +241,8 @@ STDERR_FILTER = _in_kernel(
 )
 BUTTONS = _in_kernel(
     ("Kernel.shell_stream.on_recv()",),
-    why="A widget's messages queue behind the running cell, which is just when Interrupt, Restart and Stack are needed",
+    why="A widget's messages queue behind the running cell, which is just when Interrupt, Restart and Stack are "
+    "needed, and when a page is reloaded",
     unsafe_to_undo="The buttons that are on screen have no other handler",
     library="ipykernel",
 )

@@ -92,6 +92,7 @@ class _Dashboard:
         if stopped:
             self._repainter.stop()
             self._curves.stop()
+            self._live.on_button = None  # the widget outlives the cluster
         return sent
 
     def _button_pressed(self, message: dict[str, Any]) -> None:

@@ -30,14 +30,14 @@ class LiveHtml(Widget):
     picture = traitlets.Unicode().tag(sync=True)  # HTML too, but bulky, so sent only when it changes
 
     def __init__(self, html: str, on_button: messages.Handler | None = None) -> None:
-        self._on_button = on_button
+        self.on_button = on_button
         super().__init__(html=html)
         connection.live_widgets.add(self)
 
     def handle(self, message: dict[str, Any]) -> None:
         self.send({"received": True})
-        if self._on_button:
-            self._on_button(message)
+        if on_button := self.on_button:
+            on_button(message)
 
     def catch_up(self) -> None:
         self.send_state(["html", "picture"])

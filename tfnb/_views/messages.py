@@ -17,7 +17,7 @@ from .._util import call_logged
 
 Handler = Callable[[dict[str, Any]], None]
 
-_MARK = "tfnb"  # the key of the content, in a message from one of tfnb's widgets
+ID_PREFIX = "tfnb"  # of the model ids of tfnb's widgets
 
 _handlers: dict[str, Handler] = {}  # by the widget's model id
 
@@ -27,7 +27,7 @@ def connect(widget: Any, handler: Handler) -> None:
     if _read_ahead():
         _handlers[widget.model_id] = handler
     else:
-        widget.on_msg(lambda _, content, __: handler(content[_MARK]))
+        widget.on_msg(lambda _, content, __: handler(content))
 
 
 def disconnect(widget: Any) -> None:
@@ -63,10 +63,10 @@ def _answer(kernel: Any, frames: list[Any]) -> bool:
     if not hmac.compare_digest(signature.bytes, session.sign(parts)):
         return False
     match session.unpack(parts[3]):
-        case {"comm_id": model_id, "data": {"method": "custom", "content": {"tfnb": dict(message)}}}:
+        case {"comm_id": model_id, "data": {"method": "custom", "content": message}}:
             if handler := _handlers.get(model_id):
                 call_logged(handler, message)
-            return True
+            return model_id.startswith(ID_PREFIX)  # also of one that is closed, of which ipykernel would complain
         # A page that is loaded asks for all widgets' states. After 4 s with no answer, it asks for each in turn.
         case {"target_name": "jupyter.widget" as target}:
             comms = {model_id: {"target_name": target} for model_id in list(widgets._instances)}

@@ -25,7 +25,7 @@ def _font_path(bold: bool) -> str:
 def _font(bold: bool) -> Any:
     from PIL import ImageFont
 
-    return ImageFont.truetype(_font_path(bold), _MEASURED_SIZE)
+    return ImageFont.truetype(_font_path(bold), _MEASURED_SIZE, layout_engine=ImageFont.Layout.BASIC)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -21,7 +21,7 @@ class Widget(anywidget.AnyWidget):
     own_id = traitlets.Unicode().tag(sync=True)  # anywidget hides it from the script
 
     def __init__(self, **state: Any) -> None:
-        identifier = uuid.uuid4().hex
+        identifier = messages.ID_PREFIX + uuid.uuid4().hex
         super().__init__(model_id=identifier, own_id=identifier, **state)
         messages.connect(self, self._receive)
 

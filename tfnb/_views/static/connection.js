@@ -9,7 +9,7 @@ function report(model) {
   for (const mark of cellsOf(model).flatMap(outputsOf).map(markOf).filter(Boolean)) {
     (cells[mark.cell] ??= {})[mark.position] = mark.revision;
   }
-  tell(model, { action: "report", cells, session: kernelOf(model)?.clientId });
+  model.send({ action: "report", cells, session: kernelOf(model)?.clientId });
 }
 
 function apply(cell, { cell: id, outputs, execution_count, error }) {
@@ -32,21 +32,23 @@ function initialize({ model }) {
     if (kernelOf(model)?.status === "dead") return;
     detail.asked += 1;
     waiting.set(detail.key, [...(waiting.get(detail.key) ?? []), detail]);
-    tell(model, { action: "fetch", key: detail.key });
+    model.send({ action: "fetch", key: detail.key });
+  };
+  const answer = (key, bytes) => {
+    for (const detail of waiting.get(key) ?? []) detail.answer(bytes);
+    waiting.delete(key);
   };
   const stop = () => {
     document.removeEventListener("tfnb-fetch", fetchData);
     kernel?.connectionStatusChanged.disconnect(onConnection);
+    for (const key of waiting.keys()) answer(key);
   };
   const onConnection = (_, status) => status === "connected" && report(model);
   const kernel = kernelOf(model);
 
   model.on("msg:custom", (message, buffers) => {
     if (message.ask_again) report(model);
-    if (message.key) {
-      for (const detail of waiting.get(message.key) ?? []) detail.answer(buffers?.[0]);
-      waiting.delete(message.key);
-    }
+    if (message.key) answer(message.key, buffers?.[0]);
     if (!message.cell) return;
     for (const cell of cellsOf(model)) {
       if (outputsOf(cell).some((output) => markOf(output)?.cell === message.cell)) apply(cell, message);
@@ -57,6 +59,7 @@ function initialize({ model }) {
   kernel?.connectionStatusChanged.connect(onConnection);
   kernel?.disposed.connect(stop);
   // Not awaited: anywidget holds back messages until this function has returned.
+  wholeModel(model).then((whole) => whole.comm_live || stop());
   Promise.all([stayConnected(model), model.widget_manager.context?.ready]).then(() => report(model));
   return stop;
 }

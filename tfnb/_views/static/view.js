@@ -11,8 +11,8 @@ function outputBefore(script) {
   return new Promise((resolve) => {
     const observer = new ResizeObserver(() => {
       let node = script;
-      while (node && !node.previousElementSibling?.querySelector(".tfnb")) node = node.parentElement;
-      if (!node) return;
+      while (node && !node.matches(".jp-OutputArea") && !node.previousElementSibling?.querySelector(".tfnb")) node = node.parentElement;
+      if (!node || node.matches(".jp-OutputArea")) return;
       observer.disconnect();
       resolve(node.previousElementSibling);
     });

@@ -58,6 +58,7 @@ function watchKernel(model, state) {
   };
   const gone = () => look(true);
   model.on("comm_live_update", gone);
+  wholeModel(model).then((whole) => whole.comm_live || gone()); // it comes from widget state in the notebook's file
   const signals = kernel ? [[kernel.statusChanged, look], [kernel.connectionStatusChanged, look], [kernel.disposed, gone]] : [];
   for (const [signal, slot] of signals) signal.connect(slot);
   look();
@@ -82,13 +83,17 @@ function render(model, el, state) {
   root.addEventListener("click", (event) => {
     const button = event.target.closest("button[data-action]");
     if (!button || button.ariaDisabled === "true" || state.trouble) return;
-    tell(model, { action: button.dataset.action, task: button.closest("[data-task]")?.dataset.task });
+    model.send({ action: button.dataset.action, task: button.closest("[data-task]")?.dataset.task });
     clearTimeout(unanswered);
     unanswered = setTimeout(() => {
       isLate = true;
       showState();
     }, ANSWER_TIMEOUT);
   });
+  // If the focus went with the view, JupyterLab's shortcuts would be dead.
+  let cell = null;
+  root.addEventListener("focusin", () => (cell = root.closest(".jp-Cell")));
+  root.addEventListener("focusout", (event) => event.relatedTarget && (cell = null));
   model.on("msg:custom", answered);
   state.addEventListener("change", showState);
   showState();
@@ -97,6 +102,7 @@ function render(model, el, state) {
     state.removeEventListener("change", showState);
     model.off("msg:custom", answered);
     stops.forEach((stop) => stop());
+    setTimeout(() => document.activeElement === document.body && cell?.focus({ preventScroll: true }));
   };
 }
 
