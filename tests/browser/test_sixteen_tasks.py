@@ -29,7 +29,7 @@ def lab(module_lab):
 def test_at_any_width_a_name_stays_beside_its_buttons_and_the_headings_stay_in_view(lab):
     rows = lab.cell(0).locator(".tfnb-widget .tfnb-rows")
     last = rows.locator('tr[data-task="ps:3"]')
-    for width in (640, 900, 1100, 1280, 1900):  # the file browser takes 300 px of that
+    for width in (640, 900, 1100, 1280, 1560, 1900):  # the file browser takes 300 px of that
         lab.page.set_viewport_size({"width": width, "height": 1000})
         lab.page.wait_for_function("width => document.querySelector('#main').clientWidth === width", arg=width)
         rows.evaluate("rows => { rows.scrollIntoView(); rows.scrollTop = rows.scrollHeight }")

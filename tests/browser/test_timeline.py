@@ -122,6 +122,6 @@ def test_a_long_one_comes_whole_from_a_busy_kernel_and_says_what_the_notebook_ke
     reopen_with_no_kernel(lab)
     name, events = exported(lab, view)
     assert name == "tfprofile-part.json" and 0.9 * MOST_SAVED_SPANS < sums(events) <= MOST_SAVED_SPANS
-    expect(view.locator(".tfnb-part")).to_contain_text(re.compile("single spans only from .* no longer has the rest"))
+    expect(view.locator(".tfnb-part")).to_contain_text(re.compile("single spans only from .* No connected kernel"))
     view.get_by_role("button", name="Zoom in").click()
     expect(view.locator(".tfnb-length")).to_contain_text(" of ")

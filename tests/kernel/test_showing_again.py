@@ -1,4 +1,6 @@
-"""``%tfcluster last``, and what ``%tfwait`` repeats."""
+"""``%tfcluster last``, what ``%tfwait`` repeats, and the widgets of a page that is loaded."""
+
+from ..support.kernel import TIMEOUT, WIDGET
 
 BACKGROUND = "%%tftask worker:{} --background\nprint('once' * 2); task.log(loss=1)"
 
@@ -40,3 +42,19 @@ def test_last_shows_a_scripts_run(nb):
 
 def test_last_before_any_run(new_kernel):
     assert "No cell has shown" in new_kernel().fail("%load_ext tfnb\n%tfcluster last", "Error").text
+
+
+def test_a_page_gets_every_widget_that_a_busy_kernel_has_listed_even_one_that_has_closed_since(nb):
+    cell = nb.begin(
+        "%%tftask worker:0\nimport os, time\nprint('up' * 2)\nwhile not os.path.exists('go'): time.sleep(0.01)"
+    )
+    nb.wait(lambda: any("upup" in html for html in cell.widget_html), "the pane")
+    model = cell.data(WIDGET)[0]["model_id"]
+    assert model in nb.client.comm_info("jupyter.widget", reply=True, timeout=TIMEOUT)["content"]["comms"]
+    (nb.cwd / "go").touch()
+    nb.finish(cell)
+    del nb.widgets[model]
+    nb.client.shell_channel.send(
+        nb.client.session.msg("comm_msg", {"comm_id": model, "data": {"method": "request_state"}})
+    )
+    assert "upup" in nb.wait(lambda: nb.widgets.get(model), "the state")

@@ -20,6 +20,8 @@ Handler = Callable[[dict[str, Any]], None]
 ID_PREFIX = "tfnb"  # of the model ids of tfnb's widgets
 
 _handlers: dict[str, Handler] = {}  # by the widget's model id
+# The states of the widgets that a page was last told of. It restores none until it has them all, closed ones too.
+_listed: dict[str, dict[str, Any]] = {}
 
 
 def connect(widget: Any, handler: Handler) -> None:
@@ -69,13 +71,16 @@ def _answer(kernel: Any, frames: list[Any]) -> bool:
             return model_id.startswith(ID_PREFIX)  # also of one that is closed, of which ipykernel would complain
         # A page that is loaded asks for all widgets' states. After 4 s with no answer, it asks for each in turn.
         case {"target_name": "jupyter.widget" as target}:
-            comms = {model_id: {"target_name": target} for model_id in list(widgets._instances)}
+            _listed.clear()
+            _listed.update({model_id: widget.get_state() for model_id, widget in widgets._instances.copy().items()})
+            comms = {model_id: {"target_name": target} for model_id in _listed}
             session.send(kernel.shell_stream, "comm_info_reply", {"status": "ok", "comms": comms}, header, identities)
             # The page waits for this too. Neither it nor the server takes it for the kernel's own state.
             session.send(kernel.iopub_socket, "status", {"execution_state": "idle"}, header)
             return True
-        case {"comm_id": model_id, "data": {"method": "request_state"}} if model_id in widgets._instances:
-            state, paths, buffers = widgets._remove_buffers(widgets._instances[model_id].get_state())
+        case {"comm_id": model_id, "data": {"method": "request_state"}} if model_id in _listed:
+            widget = widgets._instances.get(model_id)
+            state, paths, buffers = widgets._remove_buffers(widget.get_state() if widget else _listed[model_id])
             data = {"method": "update", "state": state, "buffer_paths": paths}
             session.send(kernel.iopub_socket, "comm_msg", {"comm_id": model_id, "data": data}, header, buffers=buffers)
             return True

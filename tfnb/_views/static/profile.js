@@ -69,7 +69,7 @@ function draw(root, data) {
     const late = setTimeout(() => (notice.textContent = `${kept} The rest wait for the kernel, which is busy or out of reach.`), ANSWER_TIMEOUT);
     const bytes = await fetchFromKernel(key);
     clearTimeout(late);
-    notice.textContent = bytes ? "" : `${kept} The kernel no longer has the rest, so Export saves only those.`;
+    notice.textContent = bytes ? "" : `${kept} No connected kernel has the rest, so Export saves only those.`;
     if (bytes) spans = new Spans(data, await unpack(bytes), null);
     else fetching = null;
     show(start, end);
