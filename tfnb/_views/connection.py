@@ -42,7 +42,8 @@ class _Connection(Widget):
             revisions = {int(position): revision for position, revision in message["cells"][cell.id].items()}
             self._send_outputs(cell, cell.newer_than(revisions))
         for widget in list(live_widgets):
-            widget.catch_up()
+            if widget.comm:
+                widget.catch_up()
 
     def _forward(self, event: events.Event) -> None:
         if isinstance(event, outputs.OutputsChanged) and event.cell in self._followed:

@@ -167,11 +167,12 @@ class AmbientView(OutputView):
         super().__init__(self._fit)
         self._slots = slots
         self._starts = {slot: slot.log.size() for slot in slots()}
+        self._going_live = threading.Lock()
         self._may_go_live = True
 
     def notice_output(self) -> None:
         """Goes live with the first line that is worth showing."""
-        with self._lock:
+        with self._going_live:
             if self._may_go_live:
                 self._read()
                 if self._html(live=True):
@@ -181,14 +182,14 @@ class AmbientView(OutputView):
     def plot(self, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             self._fit.add(NOTEBOOK, name, array.array("d", (step, value)), source=self)
-        with self._lock:
+        with self._going_live:
             if self._may_go_live and has_widgets():
                 self._may_go_live = False
                 self.go_live()
         events.publish(events.PointsLogged())
 
     def finish(self, in_place: bool = False) -> None:
-        with self._lock:
+        with self._going_live:
             self._may_go_live = False
         super().finish(in_place)
         show(*self._saved_curves())

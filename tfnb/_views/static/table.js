@@ -3,7 +3,6 @@
 const PAGE = 200;
 const collator = new Intl.Collator("en", { numeric: true });
 const counted = (number) => number.toLocaleString("en");
-const escaped = (text) => text.replace(/[&<"]/g, (letter) => `&#${letter.charCodeAt(0)};`);
 
 class Table {
   constructor(details, { columns, cells, rows, labels, sortedBy }, onDraw) {

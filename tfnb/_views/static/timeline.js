@@ -3,7 +3,6 @@
 const [AXIS_HEIGHT, CALLS_HEIGHT, WORK_HEIGHT, GAP, RIGHT_MARGIN, LETTER_WIDTH] = [22, 13, 24, 9, 8, 6.8];
 const [MOST_COLUMNS, MOST_BOXES] = [5000, 1500];
 
-const escaped = (text) => text.replace(/[&<"]/g, (letter) => `&#${letter.charCodeAt(0)};`);
 const svgText = (x, y, words, attributes) => `<text x="${x.toFixed(1)}" y="${y}" ${attributes}>${escaped(words)}</text>`;
 
 function durationText(seconds) {

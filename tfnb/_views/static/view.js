@@ -1,6 +1,7 @@
 // Replaces the plain HTML and the picture, which are the outputs before this script, with the whole view.
 
 const all = (root, selector) => [...root.querySelectorAll(selector)];
+const escaped = (text) => text.replace(/[&<"]/g, (letter) => `&#${letter.charCodeAt(0)};`);
 
 async function unpack(bytes) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
