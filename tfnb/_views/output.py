@@ -126,9 +126,10 @@ class OutputView(abc.ABC):
             if self._live:
                 self._live.discard()
             self._live, self._shown = None, []
-        if not in_place and has_widgets() and (panes := self._saved_panes()):
+        if not in_place and (panes := self._saved_panes()):
             self._note_as_last()
-            show(*panes)
+            if has_widgets():
+                show(*panes)
 
     def show_again(self) -> None:
         with self._lock:
