@@ -57,12 +57,9 @@ def test_a_page_says_when_it_has_no_connection_and_then_gets_what_it_has_missed(
     lab.page.evaluate(f"{KERNEL}._ws.onmessage = null")  # the server goes on sending to a peer that is asleep
     (lab.root / "end").touch()
     wait_for((lab.root / "ended").exists, "the cell to end")
-    lab.page.context.set_offline(True)
-    try:
-        lab.page.evaluate(f"{KERNEL}._ws.close(4000)")
-        expect(dashboard.locator(".tfnb-notice")).to_contain_text("no connection")
-    finally:
-        lab.page.context.set_offline(False)
+    lab.page.evaluate(f"{KERNEL}._ws.close(1000)")
+    expect(dashboard.locator(".tfnb-notice")).to_contain_text("no connection")
+    lab.page.evaluate(f"{KERNEL}.reconnect()")
     expect(lab.finish(cell).locator(".tfnb-pane")).to_contain_text("the end")
     expect(cell.locator(".jp-RenderedImage img")).to_have_count(1)
     expect(dashboard.locator(".tfnb-widget .tfnb-state")).to_have_text(["idle", "idle"])

@@ -64,6 +64,7 @@ def reopen_with_no_kernel(lab):
     lab.save()
     lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
     lab.reload()
+    expect(lab.cell(START).get_by_text("model not found")).to_have_count(1)  # until then, the cells below it move
 
 
 def test_it_zooms_explains_and_exports_as_the_kernel_would_after_the_kernel_has_gone(lab):

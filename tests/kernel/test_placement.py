@@ -265,6 +265,14 @@ def test_context_manager_in_a_module(trace, nb):
     assert "<svg" in cell.drawn["html"] and "whole-variable-fetched" in nb.value("str(report)")
 
 
+def test_a_cell_that_is_run_again_has_its_own_lines_while_its_old_function_lives(trace, nb):
+    code = "@tf.function\ndef twice(a):\n    with tf.device(W0):\n        return a * 2\ntwice(x);"
+    first = trace(code)
+    nb.run("old = twice")
+    second = trace(f"{code}  # again")
+    assert ("Mul", "worker:0", 5) in first.ops and second.ops == first.ops and "earlier cell" not in second.cell.text
+
+
 def test_users_text_stays_text(trace):
     cell = trace("tables = {'<img src=x>': tf.Variable(1.0)}  # </pre><b id=x>").cell
     cells = [html for html, _ in cell.drawn["data"]["variables"]["cells"]]

@@ -49,7 +49,7 @@ def test_a_page_gets_every_widget_that_a_busy_kernel_has_listed_even_one_that_ha
         "%%tftask worker:0\nimport os, time\nprint('up' * 2)\nwhile not os.path.exists('go'): time.sleep(0.01)"
     )
     nb.wait(lambda: any("upup" in html for html in cell.widget_html), "the pane")
-    model = cell.data(WIDGET)[0]["model_id"]
+    model = nb.wait(lambda: cell.data(WIDGET), "the widget")[0]["model_id"]
     assert model in nb.client.comm_info("jupyter.widget", reply=True, timeout=TIMEOUT)["content"]["comms"]
     (nb.cwd / "go").touch()
     nb.finish(cell)

@@ -45,6 +45,7 @@ class SourceLocator:
         # A magic inside a magic compiles its body under another name, with the same line numbers.
         self._files = {self._file}
         self._locations: dict[tuple[int | None, StackEntry | None], SourceLocation] = {}
+        self._defined_again: dict[StackEntry, bool] = {}
         self._blocks_thread, self._thread = threading.get_ident(), threading.local()
 
     @contextlib.contextmanager
@@ -85,7 +86,7 @@ class SourceLocator:
     def locate(self, frames: Sequence[StackEntry]) -> SourceLocation:
         line, elsewhere = None, None
         for frame in reversed(frames):
-            if frame[0] in self._files and _is_user_source(frame[0]):
+            if _is_user_source(frame[0]) and (frame[0] in self._files or self._is_defined_again(frame)):
                 line = frame[1]
                 break
             if elsewhere is None and _is_user_source(frame[0]):
@@ -94,6 +95,21 @@ class SourceLocator:
             definition = elsewhere and DefinitionLine(*elsewhere, linecache.getline(*elsewhere[:2]).strip())
             self._locations[line, elsewhere] = SourceLocation(line, definition)
         return self._locations[line, elsewhere]
+
+    def _is_defined_again(self, frame: StackEntry) -> bool:
+        """Whether the traced cell has the same line in a function of the same name, as when a cell is run again.
+
+        AutoGraph takes equal code for the same function, and reports the lines of the first that it has converted.
+        """
+        if frame not in self._defined_again:
+            file, line, function = frame
+            definition = re.compile(rf"\s*def {re.escape(function)}\(")
+            self._defined_again[frame] = any(
+                linecache.getline(own, line) == linecache.getline(file, line)
+                and any(map(definition.match, linecache.getlines(own)[:line]))
+                for own in list(self._files)
+            )
+        return self._defined_again[frame]
 
     def mentions(self, pattern: str) -> bool:
         return any(
