@@ -6,6 +6,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from ..support.kernel import wait_for
+
 CELLS = {
     "start": "%load_ext tfnb\n%tfcluster start 2 1 --replace",
     "live": """%%tftask
@@ -31,10 +33,8 @@ for step in range(10**9):
     "notebook": "%tfcluster logs no",
     "last": "%%tftask worker:1\nanswer = 1\nbreakpoint()\nanswer + 1",
     "huge": "%%tftask\nfor i in range(1024): task.log(step=i, loss=(-2.0) ** i, a=1e308 * (-1) ** i)",
-    "gil": """import ctypes, os
-os.mkfifo("gate")
-print("holding", flush=True)
-ctypes.PyDLL(None).open(b"gate", os.O_RDONLY);""",
+    # It signals from inside the call that holds the GIL: ipykernel could not send what was printed just before.
+    "gil": "import ctypes\nctypes.PyDLL(None).system(b'touch holding; until [ -e free ]; do sleep 0.01; done');",
     "again": "%tfcluster stop\n%tfcluster start 2 1",
     "displays": """%%tftask worker:1
 import os, time, ipywidgets
@@ -141,12 +141,15 @@ def test_the_stack_panel_has_its_time_and_goes_when_a_task_restarts(lab):
 
 
 def test_a_button_says_when_the_kernel_is_too_busy_to_hear_it(lab):
-    cell = begin(lab, "gil")
-    expect(cell.locator(".jp-OutputArea")).to_contain_text("holding")
-    row_of(lab, "ps:0").get_by_role("button", name="pause").click()
-    expect(lab.cell(0).locator(".tfnb-notice")).to_contain_text("The kernel is busy")
-    (lab.root / "gate").write_text("")
-    (lab.root / "gate").unlink()
+    pause = row_of(lab, "ps:0").get_by_role("button", name="pause")
+    expect(pause).to_be_enabled()
+    begin(lab, "gil")
+    try:
+        wait_for((lab.root / "holding").exists, "the cell to hold the GIL")
+        pause.click()
+        expect(lab.cell(0).locator(".tfnb-notice")).to_contain_text("The kernel is busy")
+    finally:
+        (lab.root / "free").touch()
     expect(row_of(lab, "ps:0").locator(".tfnb-state")).to_have_text("paused")
     expect(lab.cell(0).locator(".tfnb-notice")).to_be_empty()
     row_of(lab, "ps:0").get_by_role("button", name="resume").click()
