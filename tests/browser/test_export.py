@@ -97,3 +97,9 @@ def test_a_notebook_that_is_not_trusted(lab):
     expect_each_view_once(lab.page, "img")
     expect(lab.page.locator("#tfnb-base-css")).to_have_count(0)
     expect_no_widget_error(lab.page)
+
+    lab.command("notebook:trust")  # as the manual advises
+    lab.page.locator(".jp-Dialog .jp-mod-accept").click()
+    expect(lab.page.get_by_role("button", name="Zoom in")).to_be_visible()
+    expect_each_view_once(lab.page, "img, .tfnb svg")
+    expect_no_widget_error(lab.page)

@@ -114,3 +114,7 @@ def test_after_a_restart_of_the_kernel_views_say_so_and_keep_what_was_printed(la
         expect(view.get_by_text(re.compile("^Not live"))).to_be_visible()
     expect_no_widget_error(lab.page)
     expect(pane(lab, FOREGROUND)).to_contain_text("before one")
+
+    lab.await_kernel()
+    lab.begin(START)  # as the notice advises
+    expect(lab.cell(START).get_by_role("button", name="kill")).to_have_count(3)

@@ -265,3 +265,10 @@ def test_the_end_of_a_tasks_dataset_gets_advice_that_works(nb):
     """
     assert "End the dataset with .repeat()" in nb.fail(cell.format("")).traceback
     assert nb.run(cell.format(".repeat()")).text == "[worker:0] Out: [0, 0]"
+
+
+def test_a_paused_tasks_pane_counts_down(nb):
+    cell = nb.run("%%tftask worker:0 --background\nimport time\ntime.sleep(600)")
+    nb.run("%tfcluster pause worker:0 --for 600")
+    nb.wait(lambda: len(set(re.findall(r"resumes in \d+ s", "".join(cell.widget_html)))) > 1, "the countdown")
+    nb.run("%tfcluster resume\n%tfcluster interrupt")

@@ -28,8 +28,8 @@ def load(shell: Any) -> None:
     from .._magics import cluster, device, measure, network, placement, scripts, tasks
     from .._magics.base import Magic
     from .._profile.result import Profile
+    from .._views.cell_outputs import show
     from .._views.forecast import forecast_view
-    from .._views.outputs import show
     from .._views.profile import show_profile
     from .._views.rates import show_rates
     from . import completion, tracebacks

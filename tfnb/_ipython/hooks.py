@@ -13,9 +13,9 @@ from .._cluster.request import Displayed
 from .._launch.network import cut_words, slowed_words
 from .._launch.tasks import TaskSlot, pause_words
 from .._util import events, interrupts
+from .._views.cell_outputs import end_cell
 from .._views.displays import show_displayed
 from .._views.output import AmbientView
-from .._views.outputs import end_cell
 from .._watchdog.client import watchdog
 
 _TIMING_MAGIC = re.compile(r"%time(it)?\b")

@@ -10,9 +10,9 @@ from .._profile.record import DEFAULT_LIMIT, profile
 from .._spec.command import Completes, Option, is_python_name, seconds, whole_number
 from .._spec.network import rate_and_delay
 from .._util import did_you_mean
+from .._views.cell_outputs import show
 from .._views.forecast import forecast_view
 from .._views.live import progress
-from .._views.outputs import show
 from .._views.profile import show_profile
 from .._views.rates import show_rates
 from .base import Invocation, magic

@@ -7,7 +7,7 @@ from .._placement.inventory import variables
 from .._placement.report import PlacementReport
 from .._placement.tracing import trace_placement
 from .._spec.command import Completes, Option, is_python_name
-from .._views.outputs import show
+from .._views.cell_outputs import show
 from .._views.placement.page import report_view
 from .._views.variables import variables_view
 from .base import Invocation, magic

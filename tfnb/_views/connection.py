@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._util import events, threads
-from . import outputs
-from .outputs import CellOutputs, Output
-from .widget import Widget, module
+from . import cell_outputs
+from .cell_outputs import CellOutputs, Output
+from .widget import Widget, widget_script
 
 _MOST_OFFERED = 8
 
@@ -19,9 +19,9 @@ live_widgets: weakref.WeakSet[Widget] = weakref.WeakSet()
 
 
 class _Connection(Widget):
-    """The kernel's end of static/connection.js."""
+    """A widget that sends a page the outputs that it has missed, and the data that a saved view asks for."""
 
-    _esm = module("connection.js")
+    _esm = widget_script("connection.js")
 
     def __init__(self) -> None:
         self._followed: weakref.WeakSet[CellOutputs] = weakref.WeakSet()
@@ -35,7 +35,7 @@ class _Connection(Widget):
         if message["action"] == "fetch":
             threads.spawn("view-data", self._send_data, message["key"])
             return
-        cells = [cell for cell in list(outputs.kept) if cell.id in message["cells"]]
+        cells = [cell for cell in list(cell_outputs.kept) if cell.id in message["cells"]]
         for cell in cells:
             if cell.session != message["session"]:
                 self._followed.add(cell)
@@ -46,7 +46,7 @@ class _Connection(Widget):
                 widget.catch_up()
 
     def _forward(self, event: events.Event) -> None:
-        if isinstance(event, outputs.OutputsChanged) and event.cell in self._followed:
+        if isinstance(event, cell_outputs.OutputsChanged) and event.cell in self._followed:
             self._send_outputs(event.cell, event.outputs)
 
     def _send_outputs(self, cell: CellOutputs, changed: Sequence[Output]) -> None:

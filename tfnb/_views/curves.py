@@ -15,9 +15,9 @@ from .._cluster.metrics import Curve, MetricStore, extremes, job_and_index
 from .._spec.names import NOTEBOOK, abbreviate
 from .._util import events, plural
 from .axes import Axis, axis_for
+from .cell_outputs import Output
 from .live import LiveHtml
 from .markup import colour_of
-from .outputs import Output
 from .pictures import SHARPNESS, fitted, text_width
 from .repainter import Repainter
 

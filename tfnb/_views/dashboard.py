@@ -13,10 +13,10 @@ from .._launch.backend import Usage
 from .._launch.tasks import TaskInstance, TaskSlot, TaskState
 from .._spec.names import abbreviate, abbreviate_by
 from .._util import events, plural, size_text, threads
+from .cell_outputs import has_widgets, show_text
 from .curves import live_curves
-from .live import LiveHtml, Shown
+from .live import LiveHtml, WidgetOutputs
 from .markup import colour_of, problem_html, state_label, task_label
-from .outputs import has_widgets, show_text
 from .panes import Pane, pause_note
 from .repainter import Repainter
 from .stacks import StackPanel
@@ -77,7 +77,7 @@ class _Dashboard:
             self._curves = live_curves(metrics, self._live)
             self._curves.start()
             self._repainter.start()
-        Shown(self._live, "dashboard", snapshot=self._snapshot(), note=_NOT_LIVE)
+        WidgetOutputs(self._live, "dashboard", snapshot=self._snapshot(), note=_NOT_LIVE)
 
     def _on_event(self, event: events.Event) -> bool:
         if isinstance(event, events.UsageSampled):

@@ -6,9 +6,9 @@ from typing import Any
 import ipywidgets
 
 from .._cluster.request import Display, Displayed
-from .live import Shown
+from .cell_outputs import Output, show
+from .live import WidgetOutputs
 from .markup import task_label
-from .outputs import Output, show
 from .saved import saved_view
 from .widget import close
 
@@ -42,7 +42,7 @@ class LiveDisplays:
 
     def __init__(self) -> None:
         self._box: Any = None
-        self._place: Shown | None = None
+        self._place: WidgetOutputs | None = None
         self._areas: dict[tuple[str, int], Any] = {}  # by task and position; the label's is -1
         self._shown: dict[tuple[str, int], Display | None] = {}
 
@@ -63,7 +63,7 @@ class LiveDisplays:
                 sent += sum(len(part) for part in data.values() if isinstance(part, str))
         if not self._box:
             self._box = ipywidgets.VBox()
-            self._place = Shown(self._box, note="")
+            self._place = WidgetOutputs(self._box, note="")
         self._box.children = [self._areas[key] for key in wanted]
         for key in self._shown.keys() - wanted.keys():
             close(self._areas.pop(key))

@@ -6,8 +6,8 @@ from html import escape
 
 from .._forecast.result import Estimate, Forecast, headline, strategy_text, table_of
 from .._util import group_by
+from .cell_outputs import Output
 from .markup import gridline, prose, round_step, svg, svg_text
-from .outputs import Output
 from .saved import saved_view
 
 _WIDTH, _HEIGHT = 620, 290

@@ -10,21 +10,21 @@ from typing import Any
 import traitlets
 
 from .._util import events
-from . import connection, messages, outputs
+from . import cell_outputs, connection, messages
+from .cell_outputs import WIDGET_MIME, Output, has_widgets
 from .markup import all_styles
-from .outputs import WIDGET_MIME, Output, has_widgets
 from .saved import snapshot_output, styles_output
-from .widget import Widget, module
+from .widget import Widget, widget_script
 
 _SNAPSHOT_PAUSE = 1.0
-_BRISK_SNAPSHOTS = 10  # the first ones need no pause: most cells print little
+_UNPAUSED_SNAPSHOTS = 10  # the first ones need no pause: most cells print little
 _MID_RUN = "Not live: this was saved while the cell ran. If its kernel still runs, %tfcluster last shows the rest."
 
 
 class LiveHtml(Widget):
     """A widget whose HTML can be changed while the kernel runs. Its button presses go to `on_button`."""
 
-    _esm = module("widget.js")
+    _esm = widget_script("widget.js")
     _css = all_styles()
     html = traitlets.Unicode().tag(sync=True)
     picture = traitlets.Unicode().tag(sync=True)  # HTML too, but bulky, so sent only when it changes
@@ -50,7 +50,7 @@ class LiveHtml(Widget):
         return len(html)
 
 
-class Shown:
+class WidgetOutputs:
     """The three outputs of a widget under a cell: itself, its snapshot, and the script that styles that.
 
     nbval compares an output as it first comes with the saved one, and ignores updates. So `snapshot`, HTML and text,
@@ -63,18 +63,18 @@ class Shown:
         view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
         script = styles_output("snapshot", *sheets)
         self._outputs = [
-            outputs.updatable({WIDGET_MIME: view}),
-            outputs.updatable(
+            cell_outputs.updatable({WIDGET_MIME: view}),
+            cell_outputs.updatable(
                 snapshot_output(*snapshot, note).data if snapshot else {"text/plain": text} if text else {}
             ),
-            outputs.updatable(script.data if snapshot else {}),
+            cell_outputs.updatable(script.data if snapshot else {}),
         ]
         self._note = note
         self._html = snapshot and snapshot[0]
         self._count, self._latest = 0, 0.0
         connection.connect()
-        outputs.keep_this_cell()
-        outputs.show(*self._outputs)
+        cell_outputs.keep_this_cell()
+        cell_outputs.show(*self._outputs)
         if not snapshot:
             self._outputs[2].update(script)
             self.save("", text)
@@ -91,7 +91,7 @@ class Shown:
     @property
     def may_save(self) -> bool:
         """Whether it is time for a snapshot, which costs a page more than an update of the widget."""
-        return self._count < _BRISK_SNAPSHOTS or time.monotonic() - self._latest >= _SNAPSHOT_PAUSE
+        return self._count < _UNPAUSED_SNAPSHOTS or time.monotonic() - self._latest >= _SNAPSHOT_PAUSE
 
     def replace(self, replacements: Sequence[Output] = ()) -> None:
         """Puts up to three other outputs in their place."""
@@ -102,7 +102,7 @@ class Shown:
 @contextlib.contextmanager
 def progress(in_terminal: bool = True) -> Iterator[None]:
     """Shows each step that the block publishes, and leaves nothing behind in a notebook."""
-    live: list[tuple[LiveHtml, Shown]] = []
+    live: list[tuple[LiveHtml, WidgetOutputs]] = []
     cell = contextvars.copy_context()
 
     def report(step: str) -> None:
@@ -112,7 +112,7 @@ def progress(in_terminal: bool = True) -> Iterator[None]:
             return
         if not live:
             widget = LiveHtml(html)
-            live.append((widget, Shown(widget, note="Not live: this was saved while the cell ran.")))
+            live.append((widget, WidgetOutputs(widget, note="Not live: this was saved while the cell ran.")))
         live[0][0].set(html)
         live[0][1].save(f"{escape(step)}…", f"{step}…")
 

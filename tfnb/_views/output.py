@@ -12,10 +12,10 @@ from .._inspection import Logs
 from .._launch.tasks import TaskSlot
 from .._spec.names import NOTEBOOK, abbreviate_by
 from .._util import events
+from .cell_outputs import Output, has_widgets, show
 from .curves import Picture, live_curves
-from .live import LiveHtml, Shown
+from .live import LiveHtml, WidgetOutputs
 from .markup import state_label
-from .outputs import Output, has_widgets, show
 from .panes import Pane, grid, height_for, pane_html, prefixed
 from .repainter import Repainter
 from .saved import saved_view
@@ -29,13 +29,14 @@ _last: "OutputView | None" = None
 class OutputView(abc.ABC):
     """A set of panes. Once finished it is a new output, not an update of the live one: nbval ignores updates."""
 
-    def __init__(self, metrics: MetricStore | None = None) -> None:
+    def __init__(self, metrics: MetricStore | None = None, in_background: bool = False) -> None:
         self.panes: dict[TaskSlot, Pane] = {}
+        self._in_background = in_background  # its cell takes no new output, so it finishes in place
         self._metrics = metrics
         self._repainter = Repainter(self._paint, lambda e: isinstance(e, events.OutputWritten | events.TaskChanged))
         self._curves: Repainter | None = None
         self._live: LiveHtml | None = None
-        self._shown: list[tuple[Shown, bool]] = []  # with whether the finished view takes its place
+        self._shown: list[tuple[WidgetOutputs, bool]] = []  # with whether the finished view takes its place
         self._lock = threading.RLock()
         self._printed: dict[Pane, int] = {}
         self._stack_panel: StackPanel | None = None
@@ -53,19 +54,22 @@ class OutputView(abc.ABC):
         global _last
         _last = self
 
-    def go_live(self, in_place: bool = False) -> None:
-        """Shows the panes as they change. With `in_place`, the finished view goes there too: the cell may be over."""
+    def go_live(self) -> None:
         self._note_as_last()
         if has_widgets():
             self._read()
             self._live = LiveHtml(self._live_html(), self._stack_panel.button_pressed if self._stack_panel else None)
-            self._shown.append((Shown(self._live, "panes", text=self._background_text() * in_place), in_place))
+            self._show_widget(in_place=self._in_background)
             if self._stack_panel:
                 self._stack_panel.watch_for_hangs()
             if self._metrics is not None:
                 self._curves = live_curves(self._metrics, self._live)
                 self._curves.start()
         self._repainter.start()
+
+    def _show_widget(self, in_place: bool) -> None:
+        shown = WidgetOutputs(self._live, "panes", text=self._background_text() if in_place else "")
+        self._shown = [*self._shown, (shown, in_place)]  # a new list, since the painter may be reading the old
 
     def _background_text(self) -> str:
         return ""
@@ -112,21 +116,23 @@ class OutputView(abc.ABC):
         metrics = self._metrics
         return [Picture(metrics, every_plot=True).output()] if metrics and metrics.version and has_widgets() else []
 
-    def finish(self, in_place: bool = False) -> None:
-        """Ends the live view. Unless that was `in_place`, shows the panes for good."""
+    def finish(self) -> None:
+        """Ends the live view, and shows the panes for good."""
         for helper in (self._curves, self._repainter, self._stack_panel):
             if helper:
                 helper.stop()
         self._read()
         if not has_widgets():
             self._print_new_lines(final=True)
+        panes = self._saved_panes()
         with self._lock:
-            for shown, takes_its_place in self._shown:
-                shown.replace(self._saved_panes() + self._saved_curves() if takes_its_place else ())
+            whole = panes + self._saved_curves() if any(in_place for _, in_place in self._shown) else []
+            for shown, in_place in self._shown:
+                shown.replace(whole if in_place else ())
             if self._live:
                 self._live.discard()
             self._live, self._shown = None, []
-        if not in_place and (panes := self._saved_panes()):
+        if panes and not self._in_background:
             self._note_as_last()
             if has_widgets():
                 show(*panes)
@@ -134,7 +140,7 @@ class OutputView(abc.ABC):
     def show_again(self) -> None:
         with self._lock:
             if self._live:
-                self._shown = [*self._shown, (Shown(self._live, "panes", text=self._background_text()), True)]
+                self._show_widget(in_place=True)
                 self._repainter.request()
             else:
                 self._show_finished_again()
@@ -189,10 +195,10 @@ class AmbientView(OutputView):
                 self.go_live()
         events.publish(events.PointsLogged())
 
-    def finish(self, in_place: bool = False) -> None:
+    def finish(self) -> None:
         with self._going_live:
             self._may_go_live = False
-        super().finish(in_place)
+        super().finish()
         show(*self._saved_curves())
 
     def _read(self) -> None:

@@ -8,7 +8,7 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from .outputs import Output
+from .cell_outputs import Output
 
 SHARPNESS = 2
 _MEASURED_SIZE = 100

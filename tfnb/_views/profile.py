@@ -11,10 +11,10 @@ from .._profile.result import LINK_HEADINGS, Profile, link_rows
 from .._profile.spans import CALL, KINDS, TRANSFER, Span, TaskTime, Track
 from .._util import duration_text
 from . import connection
+from .cell_outputs import has_widgets, show, show_text
 from .markup import colour_of, prose, task_label
-from .outputs import has_widgets, show, show_text
 from .saved import packed, saved_view
-from .timeline import COLOURS, LABEL_COLOURS, TimelineChart, flags
+from .timeline import COLOURS, LABEL_COLOURS, TimelineChart, flags_by_task
 
 MOST_SAVED_SPANS = 30_000  # about 300 kB of a notebook
 _BINS = 1000
@@ -44,7 +44,7 @@ def show_profile(profile: Profile) -> None:
 
 def _data(profile: Profile) -> dict[str, Any]:
     """What static/spans.js reads. Of too many spans it has a stretch, and elsewhere each kind's share of the time."""
-    flagged, spans, part = flags(profile), profile.spans, None
+    flagged, spans, part = flags_by_task(profile), profile.spans, None
     if len(spans) > MOST_SAVED_SPANS:
         first = (len(spans) - MOST_SAVED_SPANS) // 2
         start, end = spans[first].start, spans[first + MOST_SAVED_SPANS].start
@@ -76,18 +76,18 @@ def _all_columns(profile: Profile) -> bytes:
 def _columns(spans: Sequence[Span]) -> dict[str, Any]:
     """The spans in a form that compresses well: what many have in common once, and times as small numbers of ns."""
     numbers: dict[tuple[Any, ...], int] = {}
-    sorts: list[list[Any]] = []
+    descriptions: list[list[Any]] = []
     chosen = []
     for span in spans:
         key = (span.task, span.kind, span.op, span.name, span.peer, span.is_estimate)
         if key not in numbers:
-            numbers[key] = len(sorts)
-            sorts.append([*key, span.label, span.in_collective])
+            numbers[key] = len(descriptions)
+            descriptions.append([*key, span.label, span.in_collective])
         chosen.append(numbers[key])
     times = (np.array([(span.start, span.end) for span in spans]).reshape(-1, 2) * 1e9).round().astype(np.int64)
     return {
-        "sorts": sorts,
-        "sort": chosen,
+        "descriptions": descriptions,
+        "description": chosen,
         "delay": np.diff(times[:, 0], prepend=0).tolist(),
         "length": (times[:, 1] - times[:, 0]).tolist(),
         "bytes": [span.nbytes for span in spans],

@@ -4,8 +4,8 @@ import math
 from html import escape
 
 from .._bench.measure import HEADINGS, Rates
+from .cell_outputs import show
 from .markup import gridline, svg, svg_text
-from .outputs import show
 from .saved import saved_view
 
 _COLOURS = {"local": "#1d9a76", "distributed": "#8472ec", "fetched": "#e08a1a", "socket": "#8a94a0"}

@@ -5,6 +5,7 @@ script. Both keep a PNG output.
 """
 
 import base64
+import functools
 import json
 import re
 import zlib
@@ -12,11 +13,11 @@ from html import escape
 from html.parser import HTMLParser
 from typing import Any
 
+from .cell_outputs import Output
 from .markup import minified, static_text
-from .outputs import Output
 from .pictures import png_output
 
-_KEPT = ("a", "abbr", "b", "blockquote", "code", "div", "i", "li", "pre", "span", "table", "td", "tr", "ul")
+_KEPT = ("b", "blockquote", "code", "div", "i", "li", "pre", "span", "table", "td", "tr", "ul")
 _RENAMED = {"th": "td", "details": "div", "summary": "div", "button": "span", "small": "div"}
 _OMITTED = ("svg", "progress")  # with what is inside
 _VOID = ("img", "input")
@@ -115,10 +116,12 @@ def _framed(html: str) -> str:
     return f'<div class="tfnb mathjax_ignore">{html}</div>'
 
 
+@functools.cache
 def _styles_script(sheets: tuple[str, ...]) -> str:
     styles = json.dumps({sheet: minified(sheet) for sheet in ("base", *sheets)})
     return f"// tfnb\n({_without_comments('styles.js').rstrip()})({styles});\n"
 
 
+@functools.cache
 def _without_comments(script: str) -> str:
     return re.sub(r"(?m)^\s*(//.*\n\s*)*", "", static_text(script))

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from html import escape
 
 from .._scripts.run import ScriptRun, shown_with
+from .cell_outputs import has_widgets
 from .console import overdue_notice, printed
 from .markup import state_label
 from .output import OutputView, quiet_lines, quiet_summary
-from .outputs import has_widgets
 from .panes import Pane, grid, height_for
 from .stacks import StackPanel, hint_html
 

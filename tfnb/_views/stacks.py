@@ -10,8 +10,8 @@ from .._launch.tasks import TaskSlot
 from .._spec.names import abbreviate
 from .._stacks.analyze import HangDetector, StackGroup, StackTarget, group_stacks, position
 from .._util import threads
+from .cell_outputs import show
 from .markup import colour_of, preformatted, task_label
-from .outputs import show
 from .saved import saved_view
 
 _POLL = 1.0

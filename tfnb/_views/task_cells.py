@@ -10,7 +10,7 @@ from .._cluster.failure_text import names, stopping_tasks
 from .._cluster.request import Display, Outcome, TaskRequest
 from .._cluster.results import AsyncResult
 from .._launch.tasks import TaskState
-from . import outputs
+from . import cell_outputs
 from .displays import LiveDisplays, show_displays
 from .markup import preformatted, problem_html, state_label
 from .output import OutputView, quiet_lines, quiet_summary
@@ -59,14 +59,14 @@ def follow_in_background(result: AsyncResult) -> None:
     """Shows a background cell's panes. They stay live after its magic has returned, and settle in place."""
     _note_background_cell()
     _right_above.add(result)
-    _CellView(result, in_background=True).go_live(in_place=True)
+    _CellView(result, in_background=True).go_live()
 
 
 def _note_background_cell() -> None:
     global _latest_cell
-    if outputs.cells_ended > _latest_cell + 1:
+    if cell_outputs.cells_ended > _latest_cell + 1:
         _right_above.clear()
-    _latest_cell = outputs.cells_ended
+    _latest_cell = cell_outputs.cells_ended
 
 
 @contextlib.contextmanager
@@ -82,12 +82,11 @@ class _CellView(OutputView):
     """The panes of a task cell."""
 
     def __init__(self, result: AsyncResult, in_background: bool = False) -> None:
-        super().__init__(result._metrics)
+        super().__init__(result._metrics, in_background)
         self._result = result
         self._requests = {request.slot: request for request in result._requests}
         height = height_for(len(self._requests))
         self.panes = {slot: Pane(slot, request.output_start, height) for slot, request in self._requests.items()}
-        self._in_background = in_background
         self._is_attended = not in_background  # the cell's exception and its own outputs follow
         self._stack_panel: StackPanel = StackPanel(result._stack_targets, self._repainter.request, self._requests)
         # A background cell has ended for the front end, which takes no new output for it.
@@ -98,13 +97,13 @@ class _CellView(OutputView):
 
     def _paint(self) -> int:
         if self._in_background and self._result.done:
-            self.finish(in_place=True)
+            self.finish()
             return 0
         displays = {slot.name: request.displays for slot, request in self._requests.items()}
         return super()._paint() + (self._displays.set(displays) if self._displays and self._live else 0)
 
-    def finish(self, in_place: bool = False) -> None:
-        super().finish(in_place)
+    def finish(self) -> None:
+        super().finish()
         if self._displays:
             self._displays.remove()
 
@@ -147,11 +146,11 @@ class _CellView(OutputView):
         """Shows the tasks' rich output and curves, for good."""
         for slot, request in self._requests.items():
             show_displays(slot.name, request.displays)
-        outputs.show(*self._saved_curves())
+        cell_outputs.show(*self._saved_curves())
 
     def _show_finished_again(self) -> None:
         self._is_attended = self._in_background = False
-        outputs.show(*self._saved_panes())
+        cell_outputs.show(*self._saved_panes())
         self.show_displays()
 
 

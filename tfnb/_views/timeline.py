@@ -29,7 +29,7 @@ class TimelineChart:
 
     def draw(self) -> str:
         rows, top = [], _AXIS_HEIGHT
-        flagged = flags(self._profile)
+        flagged = flags_by_task(self._profile)
         for task, tracks in self._profile._tracks.items():
             if tracks.calls.spans:
                 rows.append(self._track(tracks.calls, (CALL,), top, _CALLS_HEIGHT - 1))
@@ -107,6 +107,6 @@ def _name(task: str, flag: str | None, top: int) -> str:
     return swatch + svg_text(16, y, task, 'font-weight="bold"') + warning
 
 
-def flags(profile: Profile) -> dict[str, str]:
+def flags_by_task(profile: Profile) -> dict[str, str]:
     """By task, the kind of its first finding."""
     return {finding.task: finding.kind for finding in reversed(profile.findings)}

@@ -11,9 +11,9 @@ from .._launch.network import Network, NetworkChanged, Pair
 from .._spec.names import NOTEBOOK
 from .._spec.network import rate_text
 from .._util import events, size_text, table_text
-from .live import LiveHtml, Shown
+from .cell_outputs import has_widgets, show_text
+from .live import LiveHtml, WidgetOutputs
 from .markup import task_label
-from .outputs import has_widgets, show_text
 from .repainter import Repainter
 
 _MOST_UPRIGHT = 9  # with more ends, the columns' names are turned
@@ -30,7 +30,7 @@ class _TrafficMap:
     def __init__(self, cluster: Cluster, network: Network) -> None:
         self.cluster, self._network = cluster, network
         self._live = LiveHtml(self._html())
-        self._shown: deque[Shown] = deque(maxlen=_MOST_SAVED)
+        self._shown: deque[WidgetOutputs] = deque(maxlen=_MOST_SAVED)
         relevant = (events.UsageSampled, events.TaskChanged, NetworkChanged)
         self._repainter = Repainter(self._paint, lambda event: isinstance(event, relevant))
         self._repainter.start()
@@ -39,13 +39,14 @@ class _TrafficMap:
         self._live.set(self._html())
         text = settings_text(self.cluster)  # and no figures, which differ from one run to the next
         snapshot = (self._html(live=False), text)
-        self._shown.append(Shown(self._live, "dashboard", "traffic", snapshot=snapshot, note=_NOT_LIVE))
+        self._shown.append(WidgetOutputs(self._live, "dashboard", "traffic", snapshot=snapshot, note=_NOT_LIVE))
 
     def _paint(self) -> int:
         if self.cluster._stopped:
             self._repainter.stop()
         due = [shown for shown in list(self._shown) if shown.may_save or self.cluster._stopped]
-        return sum(shown.save(self._html(live=False)) for shown in due) + self._live.set(self._html())
+        snapshot = self._html(live=False) if due else ""
+        return sum(shown.save(snapshot) for shown in due) + self._live.set(self._html())
 
     def _html(self, live: bool = True) -> str:
         network, ends = self._network, self._network.ends

@@ -9,8 +9,8 @@ from .._launch.tasks import TaskSlot
 from .._placement.entries import Variable
 from .._placement.inventory import SESSION_MASTER, graph_variables, made_since, records, task_order
 from .._util import group_by, listing, plural, size_text
+from .cell_outputs import Output, show
 from .markup import colour_of, more_rows, more_text, state_label, task_label
-from .outputs import Output, show
 from .saved import saved_view
 
 _MOST_ROWS = 100  # for each task

@@ -10,7 +10,7 @@ from . import messages
 from .markup import static_text
 
 
-def module(name: str) -> str:
+def widget_script(name: str) -> str:
     """A widget's script, after the part that all share."""
     return static_text("model.js") + static_text(name)
 

@@ -6,8 +6,8 @@ from ..._placement.entries import PlacementFinding
 from ..._placement.report import PlacementReport, breakdowns, headline, measured_text
 from ..._placement.text import heavy_arrows, location_text
 from ..._util import plural
+from ..cell_outputs import Output
 from ..markup import more_button, more_text, prose
-from ..outputs import Output
 from ..saved import saved_view
 from .ids import ElementIds, opens, pickable
 from .lanes import picture

@@ -2,14 +2,14 @@
 
 const KINDS = ["compute", "transfer", "waiting"];
 
-function spansOf({ sorts, sort, delay, length, bytes }) {
-  const shared = sorts.map(([task, kind, op, name, peer, isEstimate, label, inCollective]) => {
+function spansOf({ descriptions, description, delay, length, bytes }) {
+  const shared = descriptions.map(([task, kind, op, name, peer, isEstimate, label, inCollective]) => {
     return { task, kind, op, name, peer, isEstimate, label, inCollective, rank: KINDS.indexOf(kind) };
   });
   let start = 0;
-  return sort.map((number, index) => {
+  return description.map((number, index) => {
     start += delay[index];
-    return { is: shared[number], start: start / 1e9, end: (start + length[index]) / 1e9, bytes: bytes[index] };
+    return { about: shared[number], start: start / 1e9, end: (start + length[index]) / 1e9, bytes: bytes[index] };
   });
 }
 
@@ -32,7 +32,7 @@ class Track {
     for (const arrival of [...spans, null]) {
       const until = arrival?.start ?? Infinity;
       while (now < until && (running = running.filter((span) => span.end > now)).length) {
-        const span = running.reduce((best, it) => (it.is.rank <= best.is.rank ? it : best));
+        const span = running.reduce((best, it) => (it.about.rank <= best.about.rank ? it : best));
         const [last, end] = [this.segments.at(-1), Math.min(span.end, until)];
         if (last?.span === span) last.end = end;
         else this.segments.push({ span, start: now, end });
@@ -56,8 +56,8 @@ class Spans {
   constructor({ seconds, tasks }, columns, part) {
     Object.assign(this, { seconds, part, all: spansOf(columns) });
     this.tasks = tasks.map((task, index) => {
-      const own = this.all.filter((span) => span.is.task === task.name);
-      const [calls, work] = [true, false].map((isCall) => own.filter((span) => (span.is.kind === "call") === isCall));
+      const own = this.all.filter((span) => span.about.task === task.name);
+      const [calls, work] = [true, false].map((isCall) => own.filter((span) => (span.about.kind === "call") === isCall));
       return { ...task, spans: work, calls: new Track(calls), work: new Track(work), bins: part?.shares[index] };
     });
   }
@@ -70,7 +70,7 @@ class Spans {
   shares(task, track, start, end) {
     const sums = { call: 0, compute: 0, transfer: 0, waiting: 0 };
     if (this.knows(start, end)) {
-      for (const it of task[track].within(start, end)) sums[it.span.is.kind] += (it.end - it.start) / (end - start);
+      for (const it of task[track].within(start, end)) sums[it.span.about.kind] += (it.end - it.start) / (end - start);
       return sums;
     }
     for (const [kind, bins] of Object.entries(task.bins)) {
@@ -90,9 +90,9 @@ class Spans {
       sum.seconds += seconds;
       sum.count += 1;
     };
-    for (const it of task.work.within(start, end)) if (it.span.is.kind === "waiting") add(waits, it.span.is.peer, it.end - it.start);
+    for (const it of task.work.within(start, end)) if (it.span.about.kind === "waiting") add(waits, it.span.about.peer, it.end - it.start);
     for (const span of task.spans) {
-      if (span.is.kind === "compute" && span.start < end && span.end > start) add(ops, span.is.op, Math.min(span.end, end) - Math.max(span.start, start));
+      if (span.about.kind === "compute" && span.start < end && span.end > start) add(ops, span.about.op, Math.min(span.end, end) - Math.max(span.start, start));
     }
     return [waits, ops].map((sums) => [...sums.values()].sort((a, b) => b.seconds - a.seconds));
   }
@@ -102,18 +102,18 @@ class Spans {
     const traceEvents = [...pids].map(([name, pid]) => ({ ph: "M", name: "process_name", pid, args: { name } }));
     const tracks = new Map();
     const microseconds = (seconds) => Math.round(seconds * 1e9) / 1000;
-    for (const { is, start, end, bytes } of this.all) {
-      const pid = pids.get(is.task);
-      const first = (pid * 4 + is.rank + 1) * 100_000;
+    for (const { about, start, end, bytes } of this.all) {
+      const pid = pids.get(about.task);
+      const first = (pid * 4 + about.rank + 1) * 100_000;
       const ends = tracks.get(first) ?? tracks.set(first, []).get(first);
       let track = ends.findIndex((free) => free <= start);
       if (track < 0) {
         track = ends.length;
-        traceEvents.push({ ph: "M", name: "thread_name", pid, tid: first + track, args: { name: is.kind } });
+        traceEvents.push({ ph: "M", name: "thread_name", pid, tid: first + track, args: { name: about.kind } });
       }
       ends[track] = end;
-      const args = { op: is.op, name: is.name, bytes: bytes ?? undefined };
-      traceEvents.push({ ph: "X", name: is.label, cat: is.kind, pid, tid: first + track, ts: microseconds(start), dur: microseconds(end - start), args });
+      const args = { op: about.op, name: about.name, bytes: bytes ?? undefined };
+      traceEvents.push({ ph: "X", name: about.label, cat: about.kind, pid, tid: first + track, ts: microseconds(start), dur: microseconds(end - start), args });
     }
     return JSON.stringify({ traceEvents });
   }

@@ -16,12 +16,12 @@ function sizeText(bytes) {
   return `${size.toFixed(power === 3 || (power && size < 9.95) ? 1 : 0)} ${["B", "kB", "MB", "GB"][power]}`;
 }
 
-function tipOf({ is, start, end, bytes }) {
-  const lines = [is.label];
-  if (is.kind === "waiting" && is.op !== "_Recv") lines.push(is.op);
-  if (is.name !== is.op) lines.push(is.name);
-  if (bytes) lines.push(`${is.isEstimate ? "about " : ""}${sizeText(bytes)}${is.inCollective ? " sent" : ""}`);
-  return [...lines, `${is.kind} on ${is.task}: ${durationText(end - start)}, from ${durationText(start)}`].join("\n");
+function tipOf({ about, start, end, bytes }) {
+  const lines = [about.label];
+  if (about.kind === "waiting" && about.op !== "_Recv") lines.push(about.op);
+  if (about.name !== about.op) lines.push(about.name);
+  if (bytes) lines.push(`${about.isEstimate ? "about " : ""}${sizeText(bytes)}${about.inCollective ? " sent" : ""}`);
+  return [...lines, `${about.kind} on ${about.task}: ${durationText(end - start)}, from ${durationText(start)}`].join("\n");
 }
 
 function timelineSvg(spans, { left, colours, labelColours }, start, end, width) {
@@ -44,7 +44,7 @@ function timelineSvg(spans, { left, colours, labelColours }, start, end, width) 
   }
 
   function box({ span, start: from, end: to }, top, height) {
-    const [x, size, { kind, label, peer }] = [xOf(from), (to - from) * scale, span.is];
+    const [x, size, { kind, label, peer }] = [xOf(from), (to - from) * scale, span.about];
     const rect =
       `<rect x="${x.toFixed(1)}" y="${top}" width="${size.toFixed(1)}" height="${height}" fill="${colours[kind]}" ` +
       `stroke="#000" stroke-opacity=".3" stroke-width=".5" data-tip="${escaped(tipOf(span))}"/>`;
