@@ -1,0 +1,1 @@
+"""``tfnb.export``: from a notebook to a program, and the files that hand it to Slurm or Kubernetes."""

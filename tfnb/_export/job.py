@@ -1,0 +1,28 @@
+"""What a scheduler must know of an exported program."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .._spec.shape import Shape
+
+PROGRAM = "train.py"
+REQUIREMENTS = "requirements.txt"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job: one process of the program for each task of `shape`.
+
+    With `has_coordinator`, the chief runs the notebook's code, and the other tasks serve it. Without, all tasks train.
+    The fields after that are the options of ``%tfcluster start``, but for `image`, which the export is given.
+    """
+
+    name: str  # the notebook's, which may be any text
+    shape: Shape
+    has_coordinator: bool
+    threads: int | None = None
+    gpus: int | None = None  # for each task that trains
+    slurm: Mapping[str, str | int] = field(default_factory=dict)
+    setup: Sequence[str] = ()
+    python: str | None = None
+    image: str | None = None
