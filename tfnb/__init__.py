@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from ._cluster.metrics import Curve as Curve
     from ._cluster.results import AsyncResult as AsyncResult
     from ._engine.local_copy import local_copy as local_copy
+    from ._engine.programs import gather as gather, sharder as sharder
     from ._engine.this_task import ThisTask as ThisTask, this_task as this_task
+    from ._export.api import Export as Export, export as export
     from ._forecast.api import forecast as forecast
     from ._forecast.result import Forecast as Forecast
     from ._inspection import Logs as Logs, Stacks as Stacks, logs as logs, stack as stack
@@ -45,7 +47,9 @@ _NAMES_BY_MODULE = {
     "_cluster.results": ("AsyncResult",),
     "_cluster.metrics": ("Curve",),
     "_engine.local_copy": ("local_copy",),
+    "_engine.programs": ("gather", "sharder"),
     "_engine.this_task": ("ThisTask", "this_task"),
+    "_export.api": ("Export", "export"),
     "_forecast.api": ("forecast",),
     "_forecast.result": ("Forecast",),
     "_inspection": ("Logs", "Stacks", "logs", "stack"),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ._errors import Error, require_supported_platform
 from ._magics.run_line import RUN, run_arguments
-from ._spec.command import Command
+from ._spec.command import Command, Option
 from ._util import did_you_mean
 from ._version import __version__
 
@@ -23,6 +23,17 @@ _LESSONS = Command(
     "[FOLDER]",
     "Copy the course's notebooks into FOLDER (tfnb-lessons unless told). No file is overwritten.",
     at_most=1,
+)
+_EXPORT = Command(
+    "tfnb export",
+    "NOTEBOOK FOLDER",
+    "Write the notebook into FOLDER as train.py, with files for Slurm and Kubernetes. No edit is overwritten.",
+    [
+        Option("--shape SHAPE", "the job's tasks, such as 8 or '8 2', if not the notebook's", nargs="+"),
+        Option("--image NAME", "the container's image, in the Kubernetes manifest"),
+    ],
+    at_least=2,
+    at_most=2,
 )
 _DOCTOR = Command(
     "tfnb doctor",
@@ -39,7 +50,7 @@ _INSTALLED = ("share", "tfnb", "lessons")  # as in setup.cfg
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if words in ([], ["help"]) or {"-h", "--help"} & set(words[:2]):
-        print("\n\n".join(command.help("Usage: ") for command in (_RUN, _LESSONS, _DOCTOR, _PS, _STOP)))
+        print("\n\n".join(command.help("Usage: ") for command in (_RUN, _EXPORT, _LESSONS, _DOCTOR, _PS, _STOP)))
         return 0 if words else _MISUSE
     if words == ["--version"]:
         print(f"tfnb {__version__}")
@@ -48,6 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         require_supported_platform()
         commands: dict[str, Callable[[list[str]], int | None]] = {
             _RUN.word: _run,
+            _EXPORT.word: _export,
             _LESSONS.word: _copy_lessons,
             _DOCTOR.word: _doctor,
             _PS.word: _ps,
@@ -77,6 +89,14 @@ def _run(words: list[str]) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     with shown_with(printed):
         run_script(**run_arguments(_RUN, words))
+
+
+def _export(words: list[str]) -> None:
+    from ._export.api import export
+
+    given = _EXPORT.parse(words)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    print(export(*given.words, shape=given.shape and " ".join(given.shape), image=given.image))
 
 
 def _doctor(words: list[str]) -> int:

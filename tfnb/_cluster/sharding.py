@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from .._errors import Error
 from .._launch.tasks import TaskSlot
 from .._spec.names import abbreviate
+from .._spec.sharding import different_wholes
 from .._util import events
 from .._util.logfilter import COLLECTIVES_ABORTED
 from .request import Question, TaskRequest
@@ -81,11 +82,7 @@ class ShardComparer:
 def _different_wholes(questions: list[Question]) -> str:
     first = questions[0]
     other = next(question for question in questions if question.details["value"] != first.details["value"])
-    return (
-        f"task.shard was given different data on {first.request.slot.name} and {other.request.slot.name}, so the "
-        "shards can overlap and miss rows. Give it the same rows in the same order on every worker: give each "
-        "shuffle and random generator a seed, sort lists of files, and don't shard what is already a shard."
-    )
+    return different_wholes(f"{first.request.slot.name} and {other.request.slot.name}")
 
 
 def _tell(cell: _Cell, text: str, once: bool = False) -> None:

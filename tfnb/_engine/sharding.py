@@ -12,7 +12,8 @@ from typing import Any
 import tensorflow as tf
 
 from .._keras import shards as keras_shards
-from .._spec.sharding import Array, Report, Verdict, judge, judge_alone, judge_without_all
+from .._keras.workers import Workers
+from .._spec.sharding import Array, Report, Verdict, different_wholes, judge, judge_alone, judge_without_all
 from .._spec.waits import Wait
 from .._stacks.collect import waits
 from .._tf import datasets, keras_epochs
@@ -22,17 +23,62 @@ from . import control, references
 from .fingerprints import fingerprint, sample, shape_of
 from .shards import Shards
 
+
+class _Peers:
+    """The other workers, as a task reaches them: through the notebook."""
+
+    def note_whole(self, key: str, digest: int) -> None:
+        control.post("whole", key=key, value=digest)
+
+    def compare(self, key: str, mine: Report | None) -> list[Report | None] | None:
+        """All workers' reports; None if not all can be had. A worker with no shard needs no answer."""
+        if mine is None:
+            control.post("dataset", key=key, value=None)
+        return control.ask("dataset", key=key, value=mine) if mine and control.is_serving() else None
+
+
+class _PeersInProgram(_Peers):
+    """The other workers, as a program reaches them: through the strategy's collectives."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+        self._wholes: dict[str, int] = {}  # kept for the next comparison, since task.shard can't wait for others
+
+    def note_whole(self, key: str, digest: int) -> None:
+        self._wholes[key] = digest
+
+    def compare(self, key: str, mine: Report | None) -> list[Report | None] | None:
+        with tf.init_scope():
+            reports, wholes = zip(*self._workers.exchange((mine, self._wholes)), strict=True)
+        if any(theirs.get(key, digest) != digest for theirs in wholes for key, digest in self._wholes.items()):
+            control.notify(different_wholes("the workers"))
+        self._wholes = {}
+        return list(reports)
+
+
+_peers = _Peers()
 _shards = Shards(1, 0)
 _python_was_sharded = False  # whether the strategy shards the latest dataset that runs Python code
 
 
 def install(name: str, trainers: list[str]) -> None:
-    global _shards
     if name in trainers:
-        _shards = Shards(len(trainers), trainers.index(name))
-        datasets.intercept_distribution(_is_shard, _check_own_sharding)
-        keras_epochs.install(control.notify, _lengths_of_shards)
-        keras_shards.learn(_is_shard, _lengths_of_shards)
+        _install(Shards(len(trainers), trainers.index(name)))
+
+
+def install_in_program(workers: Workers) -> None:
+    global _peers
+    if not isinstance(_peers, _PeersInProgram):
+        _peers = _PeersInProgram(workers)
+        _install(Shards(workers.count, workers.index))
+
+
+def _install(shards: Shards) -> None:
+    global _shards
+    _shards = shards
+    datasets.intercept_distribution(_is_shard, _check_own_sharding)
+    keras_epochs.install(control.notify, _lengths_of_shards)
+    keras_shards.learn(_is_shard, _lengths_of_shards)
 
 
 @tf.autograph.experimental.do_not_convert
@@ -44,7 +90,7 @@ def shard(data: Any) -> Any:
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
     if not any(frame.f_code.co_filename.endswith("/ops/script_ops.py") for frame in frames):
         caller = next((frame for frame in frames if is_users(frame.f_code.co_filename)), frames[0])
-        control.post("whole", key=f"{caller.f_code.co_name}:{caller.f_lineno}", value=_digest(whole))
+        _peers.note_whole(f"{caller.f_code.co_name}:{caller.f_lineno}", _digest(whole))
     elif _python_was_sharded:
         control.notify(
             "task.shard was called inside a dataset that the strategy shards too, so rows are left out. "
@@ -82,14 +128,13 @@ def _notify_if_sharded_by_user(dataset: Any) -> None:
 def _compare(dataset: Any, use: str) -> Verdict:
     # Not the shapes, which can differ between shards.
     key = f"{use} {[getattr(spec, 'dtype', None) for spec in tf.nest.flatten(dataset.element_spec)]}"
-    if not _shards.in_use:
-        control.post("dataset", key=key, value=None)
+    mine = _report(dataset) if _shards.in_use else None
+    reports = _peers.compare(key, mine)
+    if mine is None:
         return Verdict(False)
-    mine = _report(dataset)
-    reports = control.ask("dataset", key=key, value=mine) if control.is_serving() else None
     if reports is None:
         return judge_alone(mine)
-    return judge_without_all(mine) if None in reports else judge(reports)
+    return judge_without_all(mine) if None in reports else judge(list(filter(None, reports)))
 
 
 def _sources(dataset: Any) -> list[Source]:

@@ -85,6 +85,10 @@ def set_this_task(task: ThisTask) -> None:
     _this_task = task
 
 
+def is_task() -> bool:
+    return _this_task is not None
+
+
 def this_task() -> ThisTask:
     """The task that this code runs on: the same object as ``task`` in a task cell."""
     if _this_task is None:

@@ -36,6 +36,14 @@ class Verdict(NamedTuple):
 _SET_POLICY = "in the dataset's tf.data.Options, set experimental_distribute.auto_shard_policy"
 
 
+def different_wholes(where: str) -> str:
+    return (
+        f"task.shard was given different data on {where}, so the shards can overlap and miss rows. Give it the same "
+        "rows in the same order on every worker: give each shuffle and random generator a seed, sort lists of files, "
+        "and don't shard what is already a shard."
+    )
+
+
 def judge(reports: Sequence[Report]) -> Verdict:
     """The verdict on all workers' datasets. It does not depend on which worker asks."""
     arrays = [array for report in reports for array in report["arrays"]]

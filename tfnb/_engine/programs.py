@@ -1,0 +1,47 @@
+"""``tfnb.sharder`` and ``tfnb.gather``: what a task has, for a worker of all-reduce that tfnb did not start."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._errors import Error
+
+
+def sharder(strategy: Any) -> Callable[[Any], Any]:
+    """Returns a function that does what ``task.shard`` does, in a program with a ``MultiWorkerMirroredStrategy``.
+
+    Every worker calls this once, and from then on they distribute each dataset at the same point.
+    """
+    from . import sharding, this_task
+
+    workers = _workers_of(strategy, "sharder")
+    if this_task.is_task():
+        return this_task.this_task().shard
+    sharding.install_in_program(workers)
+    return sharding.shard
+
+
+def gather(strategy: Any, value: Any) -> dict[str, Any]:
+    """Copies of every worker's value, by task name, as ``%tfpull`` makes them. All workers must make the call."""
+    from .._tf.variable_copies import combine
+    from . import serialize
+
+    workers, resolver = _workers_of(strategy, "gather"), strategy.cluster_resolver
+    data, manifest, *buffers = serialize.pack(value)
+    name = f"{resolver.task_type or 'worker'}:{resolver.task_id or 0}"
+    sent = dict(workers.exchange((name, [data, manifest, *map(bytes, buffers)])))
+    receivers = {name: serialize.Receiver(serialized) for name, serialized in sent.items()}
+    values = {name: receiver.load_whole() for name, receiver in receivers.items()}
+    if parts := [it.copies for it in receivers.values() if it.has_variables and it.copies.parts]:
+        combine(parts)
+    return values
+
+
+def _workers_of(strategy: Any, function: str) -> Any:
+    from .._keras.workers import Workers
+    from .._tf import strategies
+
+    if not strategies.is_all_reduce(strategy):
+        raise Error(
+            f"tfnb.{function} was given a {type(strategy).__name__}.", "Give it the MultiWorkerMirroredStrategy."
+        )
+    return Workers.of(strategy)

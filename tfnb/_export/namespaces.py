@@ -1,0 +1,228 @@
+"""Follows each name through the notebook's namespace and the tasks', and through the one that the program has.
+
+Where the program would give a name another value than the notebook or a task saw, the name needs a second one.
+"""
+
+import ast
+import builtins
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from .notebook import Report
+from .statements import Copy, Statement, Step
+from .syntax import DEFINITIONS, FUNCTIONS, IMPORTS, Imports, assignment, calls_in, imported_by, is_literal, last_name
+from .usage import Usage, usage_of
+from .values import is_immutable, is_plain, makes_objects, only_shows
+
+_ALWAYS_THERE = frozenset([*vars(builtins), "__builtins__", "__name__", "tfnb"]) - {"_", "display", "get_ipython"}
+_HIDES_NAMES = ("exec", "globals", "locals", "vars")
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """What a name stands for, from the step that bound or changed it until the next."""
+
+    step: Step | None
+    imported: str = ""
+    is_fixed: bool = False  # it can't change in place, and every process makes the same: code, or a constant
+    is_object: bool = False  # of TensorFlow, Keras or the user's classes, which any use may change
+    is_plain: bool = False  # it holds no variable
+    functions: frozenset[Statement] = frozenset()  # those whose code may run when it is used
+    passes_functions_on: bool = True  # whether its result may hold them too, if it is called
+
+    def is_same(self, other: "Value | None") -> bool:
+        return other is self or bool(other and self.imported and self.imported == other.imported)
+
+
+@dataclass
+class _Worker:
+    """The names of one task in the notebook's cluster, and of its process in the job."""
+
+    own: dict[str, Value]
+    merged: dict[str, Value]
+    arrived: dict[str, Value] = field(default_factory=dict)
+
+
+class Namespaces:
+    """The outcome of following a notebook's steps.
+
+    `workers` are the tasks that run task cells, `given` the names that the program's head defines, and `lost` those
+    that the program lacks, each with the reason.
+    """
+
+    def __init__(
+        self, workers: Sequence[str], given: Iterable[str], lost: Mapping[str, str], imports: Imports, report: Report
+    ) -> None:
+        self.conflicts: set[str] = set()
+        self.called: dict[Statement, set[Statement]] = {}  # the statements whose functions each may call
+        self.sources: dict[Step, set[Step]] = {}  # the steps whose values each step uses
+        self.copied: dict[Copy, dict[str, Value]] = {}
+        self.run_in_notebook: set[Statement] = set()  # the statements whose functions the notebook uses
+        self.run_on_tasks: set[Statement] = set()
+        self.usages: dict[Statement, Usage] = {}
+        self._given = {name: Value(None, imports.names.get(name, name), is_fixed=True) for name in given}
+        self._notebook = {name: value for name, value in self._given.items() if name != "task"}
+        self._workers = {name: _Worker(dict(self._given), dict(self._given)) for name in workers}
+        self._lost, self._imports, self._report = lost, imports, report
+        self._knows_all_names = True
+
+    def follow(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self.sources[step] = set()
+            if isinstance(step, Statement):
+                self.usages[step] = usage_of(step.tree)
+                self._knows_all_names &= "*" not in self.usages[step].binds and not any(
+                    isinstance(call.func, ast.Name) for call in calls_in(step.tree, *_HIDES_NAMES)
+                )
+                for worker in [self._workers[name] for name in step.on.names] if step.on else [None]:
+                    self._run(step, worker)
+            elif isinstance(step, Copy):
+                self.copied[step] = {}
+                (self._push if step.direction == "push" else self._pull)(step)
+        self._check_functions()
+
+    def _names(self, worker: _Worker | None) -> dict[str, Value]:
+        return worker.own if worker else self._notebook
+
+    def _bind(self, name: str, value: Value, worker: _Worker | None) -> None:
+        self._names(worker)[name] = value
+        for each in [worker] if worker else self._workers.values():
+            each.merged[name] = value
+
+    def _read(self, name: str, step: Step, worker: _Worker | None) -> Value | None:
+        if value := self._names(worker).get(name):
+            if not all(value.is_same(it.merged.get(name)) for it in ([worker] if worker else self._workers.values())):
+                self.conflicts.add(name)
+            self.sources[step].update(filter(None, [value.step]))
+        return value
+
+    def _reach(self, names: Iterable[str], worker: _Worker | None) -> tuple[list[str], set[Statement]]:
+        """The names, with all that their functions read; and those functions."""
+        found = list(names)
+        functions: set[Statement] = set()
+        for name in found:
+            value = self._names(worker).get(name)
+            for function in sorted(value.functions - functions if value else (), key=lambda it: it.place):
+                functions.add(function)
+                found += [later for later in self.usages[function].later_reads if later not in found]
+        return found, functions
+
+    def _run(self, statement: Statement, worker: _Worker | None) -> None:
+        usage, names = self.usages[statement], self._names(worker)
+        self._require_defined(statement, worker)
+        reached, functions = self._reach(usage.reads, worker)
+        (self.run_on_tasks if worker else self.run_in_notebook).update(functions)
+        self.called[statement] = functions
+        read = {name: value for name in reached if (value := self._read(name, statement, worker))}
+        changed = set(usage.changes).union(*(self.usages[function].later_changes for function in functions))
+        if any(self.usages[function].changes_arguments for function in functions):
+            changed |= {it.id for call in calls_in(statement.tree) for it in call.args if isinstance(it, ast.Name)}
+        if not only_shows(statement, self._imports):
+            changed |= {name for name, value in read.items() if value.is_object}
+        rebound = set().union(*(self.usages[function].later_binds for function in functions))
+        new = self._new_value(statement, {name: read[name] for name in usage.reads if name in read}, functions, names)
+        for name in (changed | rebound) - usage.binds:
+            if name in rebound:
+                self._bind(name, Value(statement), worker)
+            elif (old := names.get(name)) and not old.is_fixed:
+                self.sources[statement].update(filter(None, [old.step]))
+                stored = (node for it in [statement, *functions] for node in self.usages[it].stored.get(name, ()))
+                is_still_plain = old.is_plain and all(map(is_plain, stored))
+                self._bind(name, replace(old, step=statement, is_plain=is_still_plain), worker)
+        imported = {k: v for it in statement.tree.body if isinstance(it, IMPORTS) for k, v in imported_by(it).items()}
+        for name in usage.binds:
+            if (old := names.get(name)) and old.step and hasattr(statement.tree.body[0], "orelse"):
+                self.sources[statement].add(old.step)  # a branch or a loop may leave it as it was
+            self._bind(name, Value(statement, imported[name], is_fixed=True) if name in imported else new, worker)
+        if not worker and "task" in usage.binds and "task" in self._given:
+            self.conflicts.add("task")
+
+    def _new_value(
+        self, statement: Statement, read: Mapping[str, Value], functions: set[Statement], names: Mapping[str, Value]
+    ) -> Value:
+        node, classes = statement.tree.body[-1], self._classes(names)
+        has_functions = any(isinstance(each, FUNCTIONS) for each in statement.nodes())
+        called = {last_name(call) for call in calls_in(statement.tree) if isinstance(call.func, ast.Name)}
+        inherited = [value.functions for name, value in read.items() if value.passes_functions_on or name not in called]
+        own = frozenset([statement] if has_functions else []).union(*inherited)
+        makes = any(makes_objects(each, self._imports, classes) for each in [statement, *functions])
+        if isinstance(node, DEFINITIONS):
+            inner = sum(isinstance(each, (*FUNCTIONS, ast.ClassDef)) for each in statement.nodes()) > 1
+            return Value(statement, is_fixed=True, functions=own, passes_functions_on=inner or makes)
+        value = assignment(node)[1]
+        is_function = isinstance(value, ast.Lambda) or (
+            value is not None and last_name(value) in ("function", "partial")
+        )
+        return Value(
+            statement,
+            is_fixed=is_function or (is_literal(value) and is_immutable(value)),
+            is_object=makes and not is_plain(value) and not is_function,
+            is_plain=is_plain(value),
+            functions=frozenset() if is_plain(value) else own,
+        )
+
+    def _classes(self, names: Mapping[str, Value]) -> set[str]:
+        steps = {name: value.step for name, value in names.items() if isinstance(value.step, Statement)}
+        return {name for name, step in steps.items() if isinstance(step.tree.body[-1], ast.ClassDef)}
+
+    def _push(self, push: Copy) -> None:
+        if missing := [name for name in push.names if name not in self._notebook]:
+            self._refuse_undefined(missing[0], push, None, None)
+        reached, _ = self._reach(push.names, None)
+        for name in reached:
+            if not (value := self._notebook.get(name)):
+                continue
+            for worker in (self._workers[task] for task in push.tasks.names):
+                held = worker.own.get(name)
+                if name in push.names or held is None or (held is worker.arrived.get(name) and held is not value):
+                    self.copied[push][name] = value
+                    self._read(name, push, None)
+                    worker.own[name] = worker.arrived[name] = worker.merged[name] = value
+
+    def _pull(self, pull: Copy) -> None:
+        for name in pull.names:
+            workers = [self._workers[task] for task in pull.tasks.names]
+            values = [self._read(name, pull, worker) for worker in workers]
+            if not all(values):
+                self._refuse_undefined(name, pull, None, workers[0])
+            value = self.copied[pull][name] = values[0] or Value(pull)
+            is_plain = all(each and each.is_plain for each in values)
+            self.copied[pull][name] = replace(value, is_plain=is_plain)
+            self._bind(name, Value(pull, is_object=value.is_object, is_plain=is_plain), None)
+
+    def _require_defined(self, statement: Statement, worker: _Worker | None) -> None:
+        if any(isinstance(node, ast.Try) for node in statement.nodes()):
+            return
+        usage, names = self.usages[statement], self._names(worker)
+        is_loop = any(isinstance(node, ast.For | ast.While) for node in statement.nodes())
+        for name, node in usage.reads.items():
+            if name not in names and not (is_loop and name in usage.binds) and not self._is_made_by_function(name):
+                self._refuse_undefined(name, statement, node, worker)
+
+    def _is_made_by_function(self, name: str) -> bool:
+        return any(name in usage.later_binds for usage in self.usages.values())
+
+    def _check_functions(self) -> None:
+        known = set(self._notebook).union(*(worker.own for worker in self._workers.values()))
+        for function in self.run_in_notebook | self.run_on_tasks:
+            for name, node in self.usages[function].later_reads.items():
+                if name in self._lost and name not in known:
+                    self._refuse_undefined(name, function, node, None)
+
+    def _refuse_undefined(self, name: str, step: Step, node: ast.AST | None, worker: _Worker | None) -> None:
+        if name in _ALWAYS_THERE or not self._knows_all_names or self._lost.get(name) == "":
+            return
+        place = step.place_of(node) if isinstance(step, Statement) else step.place
+        if name in self._lost:
+            cause, fix = (
+                f"`{name}` comes from {self._lost[name]}.",
+                "Leave out this cell too, with the tag skip-export.",
+            )
+        elif worker and name in self._notebook:
+            cause, fix = f"`{name}` is the notebook's, and this task has not got it.", f"Add above: %tfpush {name}"
+        elif not worker and any(name in each.own for each in self._workers.values()):
+            cause, fix = f"`{name}` is a task's, and the notebook has not got it.", f"Add above: %tfpull {name}"
+        else:
+            cause = f"No earlier cell defines `{name}`{' on this task' * bool(worker)}."
+            fix = "A job runs the cells from top to bottom: restart the kernel, and run them all."
+        self._report.refuse(place, cause, fix)

@@ -1,0 +1,350 @@
+"""Reads a notebook's cells into steps, and translates their magics."""
+
+import ast
+import contextlib
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from .._errors import Error
+from .._ipython.syntax import as_python
+from .._magics import line as magic_line
+from .._magics.cluster import tfcluster
+from .._magics.device import tfdevice
+from .._magics.tasks import tfpull, tfpush, tftask
+from .._spec.command import is_python_name
+from .._spec.shape import Shape
+from . import statements
+from .cluster import NotebookCluster, Start
+from .notebook import SKIP_TAG, Cell, Place, Report, or_skip
+from .statements import Comment, Copy, Statement, Step, Tasks, literal
+from .syntax import Imports, assignment, calls_in, last_name, literal_value, text_of
+from .usage import usage_of
+
+_LOOKING_CELL_MAGICS = ("tfplacement", "tfprofile", "time", "capture", "prun")
+_LOOKING_LINE_MAGICS = (
+    *("tfbench", "tfforecast", "tfnet", "tfvars", "aimport", "autoreload", "config", "matplotlib", "pdb", "pinfo"),
+    *(
+        "pinfo2",
+        "precision",
+        "pwd",
+        "ls",
+        "tensorboard",
+        "who",
+        "who_ls",
+        "whos",
+        "xmode",
+        "pip",
+        "conda",
+        "mamba",
+        "uv",
+    ),
+)
+_LOOKING_COMMANDS = ("status", "logs", "config", "stack", "last")
+_TEXT_MAGICS = ("markdown", "html", "latex", "svg")
+_EXTENSIONS = ("tfnb", "autoreload", "tensorboard")
+_OTHER_WAYS = {
+    "cd": "Use os.chdir",
+    "run": "Import the file as a module",
+    "timeit": "To run it once, use %time",
+    "tfdebug": "",
+    "tfrun": "Give that script to the scheduler as it is",
+}
+_INSTALL = re.compile(r"\s*(?:(?:python3?|\{sys\.executable\}) -m |uv )?(?:pip3?|conda|mamba) install\b[^;&|]*")
+_KEPT_RESULT = re.compile(r"(?:^|\s)(?:-o\s*|--output[\s=]+)(\w+)")
+_COMMENT_WIDTH, _LONGEST_COMMENT = 118, 140  # a line that its author has wrapped already stays as it is
+
+
+@dataclass
+class _Header:
+    """What the cell magics at the top of a cell say."""
+
+    on: Tasks | None = None
+    scope: str = ""
+    background: Place | None = None
+
+
+class Reader:
+    """The steps of a notebook, and what else its magics say. `shape` is for a notebook that starts no cluster."""
+
+    def __init__(self, report: Report, shape: Shape | None) -> None:
+        self.steps: list[Step] = []
+        self.cluster = NotebookCluster(shape)
+        self.imports = Imports()
+        self.files: dict[str, str] = {}  # from %%writefile
+        self.lost: dict[str, str] = {}  # names that the program lacks, each with the reason; none if that was refused
+        self._report = report
+        self._constants: dict[str, Any] = {}
+        self._background: Place | None = None
+
+    def read(self, cell: Cell) -> None:
+        if SKIP_TAG in cell.tags:
+            self._lose_names(cell, f"cell {cell.number}, which is tagged {SKIP_TAG}")
+        elif not cell.is_code:
+            self._comment(cell.place(1), cell.lines)
+        else:
+            before = self._report.count
+            if "raises-exception" in cell.tags:
+                self._report.refuse(cell.place(1), "This cell is meant to raise, which would end the job.", or_skip())
+            else:
+                self._read_code(cell)
+            if self._report.count > before:
+                self._lose_names(cell, "")
+
+    @contextlib.contextmanager
+    def _refusing(self, place: Place) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self._report.refuse(place, error.cause, error.fix)
+        except (SyntaxError, ValueError, RuntimeError, MemoryError) as error:  # as the parsers raise them
+            place += (getattr(error, "lineno", None) or 1) - 1
+            self._report.refuse(place, f"This is not Python: {getattr(error, 'msg', error)}.", or_skip("Mend it"))
+
+    def _lose_names(self, cell: Cell, reason: str) -> None:
+        if cell.is_code:
+            with contextlib.suppress(SyntaxError, ValueError, RuntimeError, MemoryError):
+                lines = as_python([re.sub(r"^\s*%%.*", "", line) for line in cell.lines])
+                self.lost = dict.fromkeys(usage_of(statements.parse("\n".join(lines))).binds, reason) | self.lost
+
+    def _lose_result(self, magic: str, line: str, place: Place) -> None:
+        names = re.findall(r"(?<!\S)(\w+)", line) if magic == "%%capture" else _KEPT_RESULT.findall(line)
+        self.lost = dict.fromkeys(names, f"{magic} in {place}, which a job does not run") | self.lost
+
+    def _comment(self, place: Place, lines: Sequence[str]) -> None:
+        text = re.sub(r"[\0\ud800-\udfff]", "\ufffd", "\n".join(lines)).strip("\n")
+        wrap = textwrap.TextWrapper(_COMMENT_WIDTH, break_long_words=False, break_on_hyphens=False).wrap
+        if text.strip():
+            parts = (part for line in text.splitlines() for part in (wrap(line) if len(line) > _LONGEST_COMMENT else [line]))
+            self.steps.append(Comment(place, "".join(f"# {part}".rstrip() + "\n" for part in parts)))
+
+    def _read_code(self, cell: Cell) -> None:
+        header, body = _Header(), 0
+        for number, text in enumerate(cell.lines, 1):
+            if magic := re.fullmatch(r"\s*%%(\S*)\s*(.*)", text):
+                has_code, body = False, number
+                with self._refusing(cell.place(number)):
+                    has_code = self._cell_magic(magic[1], magic[2], cell.place(number), header)
+                if not has_code:
+                    return
+            elif text.strip():
+                break
+        with self._refusing(cell.place(body + 1)):
+            for part in statements.split(as_python(cell.lines[body:]), cell.place(body + 1)):
+                if isinstance(part, Comment):
+                    self.steps.append(part)
+                else:
+                    part.on, part.scope = header.on, header.scope
+                    self._read_statement(part)
+        self._background = header.background or self._background
+
+    def _cell_magic(self, name: str, line: str, place: Place, header: _Header) -> bool:
+        """Returns whether the rest of the cell is code."""
+        if name in ("tftask", "tfdevice") and (header.on or header.scope):
+            raise Error(f"%%{name} can't be translated under that magic.", "Inside the cell, use: with tf.device(...):")
+        if name == "tftask":
+            self._task_cell(line, place, header)
+        elif name == "tfdevice":
+            header.scope = self._device_scope(line, place)
+        elif name in _LOOKING_CELL_MAGICS:
+            self._lose_result(f"%%{name}", line, place)
+        elif name == "writefile":
+            self._write_file(line, place.lines[place.line :])
+        elif name in _TEXT_MAGICS:
+            self._comment(place, place.lines[place.line :])
+        else:
+            raise Error(f"%%{name} has no meaning in a program.", or_skip(_OTHER_WAYS.get(name, "Write it in Python")))
+        return name not in ("writefile", *_TEXT_MAGICS)
+
+    def _read_statement(self, statement: Statement) -> None:
+        self.imports.add(statement.tree)
+        edits, copies = {}, []
+        for node in statement.nodes():
+            if isinstance(node, ast.Expr | ast.Assign) and _is_magic(node.value):
+                edits[node] = "pass"  # also if it is refused, so that it is refused only once
+                with self._refusing(statement.place_of(node)):
+                    translated = self._line_magic(statement, node)
+                    if isinstance(translated, Copy):
+                        copies.append(translated)
+                    elif translated:
+                        edits[node] = translated
+        for call in calls_in(statement.tree):
+            if self.imports.dotted(call.func) in ("tfnb.start", "tfnb.connect"):
+                with self._refusing(statement.place_of(call)):
+                    self._start_by_call(statement, call)
+        statement.edit(edits)
+        self.imports.add(statement.tree)
+        self._require_program(statement)
+        if self._background and (copies or not statements.is_empty(statement)):
+            cause = "This runs in the background while later code runs, but a program does one thing at a time."
+            self._report.refuse(self._background, cause, "Leave out --background, or put %tfwait in the next cell.")
+        self._note_constants(statement)
+        self.steps += [statement, *copies]
+
+    def _require_program(self, statement: Statement) -> None:
+        """Refuses what only a notebook takes at the top level."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                compile(statement.tree, "", "exec", dont_inherit=True)
+        except SyntaxError as error:
+            fix = or_skip("Use asyncio.run" if re.search("await|async", error.msg) else "Mend it")
+            self._report.refuse(statement.place_of(error), f"A program can't run this: {error.msg}.", fix)
+
+    def _note_constants(self, statement: Statement) -> None:
+        if not statement.on:
+            usage, (name, value) = usage_of(statement.tree), assignment(statement.tree.body[-1])
+            for changed in usage.binds | usage.changes | usage.later_binds | usage.later_changes:
+                self._constants.pop(changed, None)
+            with contextlib.suppress(ValueError):
+                self._constants[name] = literal_value(value)
+
+    def _words(self, line: str) -> list[str]:
+        magic_line.split(line.replace("{", "(").replace("}", ")"), {})  # for its error about quotes
+        try:
+            return magic_line.split(line, {"__builtins__": {}, **self._constants})
+        except Error:
+            raise Error(
+                "A value in braces is known only when the notebook runs.",
+                "Write it out, or use a name that an earlier line sets to a literal, as in: WORKERS = 2",
+            ) from None
+
+    def _line_magic(self, statement: Statement, node: Any) -> str | Copy | None:
+        """What a line magic or a shell command becomes; None if a program has no use for it."""
+        place, arguments = statement.place_of(node), [argument.value for argument in node.value.args]
+        if last_name(node.value) != "run_line_magic":
+            if _INSTALL.fullmatch(arguments[0]) and isinstance(node, ast.Expr):
+                return None
+            raise Error("A program has no shell commands.", or_skip("Use subprocess.run(..., check=True)"))
+        name, line = arguments
+        first = next(iter(line.partition("#")[0].split()), "status")
+        if isinstance(node, ast.Assign):
+            raise Error(f"A program has no result of %{name}.", or_skip("Write it in Python"))
+        is_extension = name in ("load_ext", "reload_ext") and first in _EXTENSIONS
+        if name in _LOOKING_LINE_MAGICS or is_extension or (name == "tfcluster" and first in _LOOKING_COMMANDS):
+            self._lose_result(f"%{name}", line, place)
+            return None
+        if name == "time":
+            with contextlib.suppress(SyntaxError):
+                return line.strip() if statements.parse(line.strip()).body else None
+        if name in ("env", "set_env"):
+            return self._environment(line, statement, place)
+        if name not in ("tfcluster", "tfwait", "tfpush", "tfpull"):
+            raise Error(f"%{name} has no meaning in a program.", or_skip(_OTHER_WAYS.get(name, "Write it in Python")))
+        if statement.on or node not in statement.tree.body:
+            where = "a task cell" if statement.on else "a loop, a function or another block"
+            raise Error(f"%{name} stands in {where}.", "Move it to the top level of an ordinary cell.")
+        if name == "tfcluster":
+            self._cluster_command(first, line, place)
+        elif name == "tfwait":
+            self._background = None
+        else:
+            return self._copy(name, line, place)
+        return None
+
+    def _environment(self, line: str, statement: Statement, place: Place) -> str | None:
+        if not (found := re.fullmatch(r"([^\s=]+)(?:\s*=\s*|\s+)(.*)", line.strip())):
+            return None
+        if re.search(r"[${]", line):
+            raise Error("IPython fills in the $ or the braces.", 'Write it as in: os.environ["NAME"] = str(value)')
+        self.steps.append(Statement(place, "import os\n", statement.on))
+        self.imports.names["os"] = "os"
+        return f"os.environ[{literal(found[1])}] = {literal(found[2])}"
+
+    def _cluster_command(self, word: str, line: str, place: Place) -> None:
+        if word == "start":
+            command = next(command for command in tfcluster.command.subcommands if command.word == word)
+            given = command.parse(self._words(line)[1:])
+            self.cluster.begin(Start.from_line(given), place, given.replace)
+        elif word == "connect":
+            self.cluster.connect(place)
+        elif word == "stop":
+            self.cluster.has_stopped = True
+        else:
+            raise Error(f"`%tfcluster {word}` has no meaning in a job, whose tasks are the scheduler's.", or_skip())
+
+    def _start_by_call(self, statement: Statement, call: ast.Call) -> None:
+        def value(node: ast.expr) -> Any:
+            try:
+                return self._constants[node.id] if isinstance(node, ast.Name) else literal_value(node)
+            except (KeyError, ValueError):
+                raise Error("An argument is known only when the notebook runs.", "Write out its value.") from None
+
+        if statement.on or not any(getattr(node, "value", None) is call for node in statement.tree.body):
+            raise Error(
+                "This starts a cluster inside other code.", "Give it a line of its own: cluster = tfnb.start(...)"
+            )
+        if self.imports.dotted(call.func) == "tfnb.connect":
+            self.cluster.connect(statement.place_of(call))
+        else:
+            keywords = {str(keyword.arg): value(keyword.value) for keyword in call.keywords}
+            start = Start.from_call(list(map(value, call.args)), keywords)
+            self.cluster.begin(start, statement.place_of(call), bool(keywords.get("replace")))
+
+    def _task_cell(self, line: str, place: Place, header: _Header) -> None:
+        given = tftask.command.parse(self._words(line))
+        if given.tf1:
+            other_way = "Write it as a script, and try that with %tfrun --tf1"
+            raise Error("TF1 graphs on several tasks can't be exported.", or_skip(other_way))
+        if given.timeout:
+            self._report.note(f"The job has no --timeout, as {place} has. Its time limit is the scheduler's.")
+        header.on, header.background = self.cluster.tasks(given.text), place if given.background else None
+
+    def _copy(self, magic: str, line: str, place: Place) -> Copy:
+        given = (tfpush if magic == "tfpush" else tfpull).command.parse(self._words(line))
+        names = tuple(given.text.replace(",", " ").split())
+        if odd := [word for word in names if not is_python_name(word)]:
+            raise Error(f"{odd[0]!r} is not a Python name.", "Give the value a name of its own first.")
+        if magic == "tfpush":
+            return Copy(place, "push", names, self.cluster.tasks(" ".join(given.to or ())))
+        self._constants = {name: value for name, value in self._constants.items() if name not in names}
+        return Copy(place, "pull", names, self.cluster.tasks(" ".join(given.on or ())))
+
+    def _device_scope(self, line: str, place: Place) -> str:
+        given = tfdevice.command.parse(self._words(line))
+        scopes = [f"tf.device({literal(self.cluster.device(given.text))})"]
+        if given.graph is not None:
+            if not is_python_name(given.graph):
+                raise Error(f"{given.graph!r} can't be the name of a graph.", "Give a Python name.")
+            if not any(given.graph in usage_of(it.tree).binds for it in statements.statements_in(self.steps)):
+                self.steps.append(Statement(place, f"{given.graph} = tf.Graph()\n"))
+            scopes.insert(0, f"{given.graph}.as_default()")
+        if given.variables:
+            if given.graph:
+                raise Error(
+                    "--variables is not translated for a graph.", "Use tf.compat.v1.train.replica_device_setter."
+                )
+            scopes.append(self.cluster.spreading(given.variables, given.balance != "round-robin"))
+            self._report.note(
+                f"Under --variables ({place}), the job does not keep an optimizer's slots and updates beside their "
+                "weights, so it sends more. ParameterServerStrategy does keep them there."
+            )
+        return f"with {', '.join(scopes)}:"
+
+    def _write_file(self, line: str, lines: Sequence[str]) -> None:
+        name, appends = re.subn(r"^(?:-a|--append)\s+", "", line.strip())
+        path = PurePosixPath(name.strip("\"'"))
+        if not path.name or path.is_absolute() or ".." in path.parts or re.search(r"^[~-]|[${\0]", str(path)):
+            raise Error(
+                "The export writes only a file with a plain path inside its folder.", or_skip("Give such a path")
+            )
+        if appends and str(path) not in self.files:
+            raise Error("No earlier cell writes the file that this adds to.", or_skip("Write it in one cell"))
+        text = "\n".join(lines).removesuffix("\n") + "\n"
+        if not appends and self.files.get(str(path), text) != text:
+            raise Error(
+                "An earlier cell gives this file another text, and the job has one.", or_skip("Keep one of them")
+            )
+        self.files[str(path)] = self.files[str(path)] + text if appends else text
+
+
+def _is_magic(node: ast.AST) -> bool:
+    """Whether the node is what IPython makes of a line magic or a shell command."""
+    if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute) or node.keywords:
+        return False
+    count = {"run_line_magic": 2, "system": 1, "getoutput": 1}.get(node.func.attr)
+    has_text = len(node.args) == count and None not in map(text_of, node.args)
+    return has_text and isinstance(node.func.value, ast.Call) and last_name(node.func.value) == "get_ipython"
