@@ -26,3 +26,13 @@ class Job:
     setup: Sequence[str] = ()
     python: str | None = None
     image: str | None = None
+
+    @property
+    def title(self) -> str:
+        """The name on one line, with a space for each character that can't be printed."""
+        return "".join(each if each.isprintable() else " " for each in self.name).strip() or "train"
+
+    @property
+    def training_jobs(self) -> list[str]:
+        """The jobs whose tasks train, and so get GPUs."""
+        return ["worker"] if self.has_coordinator else ["chief", "worker"]

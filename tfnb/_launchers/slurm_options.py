@@ -10,6 +10,7 @@ from .._util import plural
 JOB = "jobid"  # srun's option, and not salloc's: use a job that runs already
 MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 GPUS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
+TASK_COUNTS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu", "ntasks-per-tres")
 
 # salloc's, in Slurm 22.05. Any other name, such as a plugin's, is passed on as it is.
 _NAMES = re.findall(
@@ -26,9 +27,17 @@ _NAMES = re.findall(
     version wait-all-nodes wckey x11
     """,
 )
+# Those of them that may stand without a value.
+_SWITCHES = re.findall(
+    r"\S+",
+    """
+    bell contiguous exclusive get-user-env help hold immediate kill-command nice no-bell no-kill no-shell overcommit
+    oversubscribe quiet reboot spread-job usage use-min-nodes verbose version x11
+    """,
+)
 _ALIASES = {"cluster": "clusters", "tasks-per-node": "ntasks-per-node"}
 _REFUSED = {
-    **dict.fromkeys(["ntasks", "ntasks-per-node", "ntasks-per-gpu", "ntasks-per-tres"], "It runs one process a node."),
+    **dict.fromkeys(TASK_COUNTS, "It runs one process a node."),
     "no-shell": "It gives that itself.",
     "quiet": "It reads the job's number from what salloc says.",
     **dict.fromkeys(["help", "usage", "version"], "With that, salloc asks for no job."),
@@ -52,7 +61,7 @@ def checked(setting: Any, tasks: int) -> dict[str, str]:
         raise Error(f"slurm is {setting!r}.", 'Give a dict, as in: slurm={"partition": "gpu", "time": "1:00:00"}')
     options: dict[str, str] = {}
     for key, value in setting.items():
-        name = _full_name(str(key).removeprefix("--").replace("_", "-"))
+        name = full_name(key)
         if not re.fullmatch(r"[a-z][a-z0-9-]+", name) or not isinstance(value, str | int) or "\0" in str(value):
             raise Error(f"{key}={value!r} is not an option of Slurm.", "Give a long option, as in: --slurm qos=high")
         if name in _REFUSED:
@@ -69,12 +78,18 @@ def checked(setting: Any, tasks: int) -> dict[str, str]:
     return options
 
 
-def _full_name(name: str) -> str:
-    """The option that a name stands for. salloc takes the start of a name for the whole."""
+def full_name(key: Any) -> str:
+    """The option that a key stands for. salloc takes the start of a name for the whole."""
+    name = str(key).removeprefix("--").replace("_", "-")
     matches = sorted(known for known in _NAMES if known.startswith(name))
     if len(name) > 1 and matches and all(match.startswith(matches[0]) for match in matches):
         name = matches[0]
     return _ALIASES.get(name, name)
+
+
+def needs_value(name: str) -> bool:
+    """Whether the option is known to need a value. Without one, Slurm would take the next option for it."""
+    return name in _NAMES and name not in _SWITCHES
 
 
 def _check_memory(options: Mapping[str, str]) -> None:
