@@ -45,7 +45,6 @@ keras.utils.set_random_seed(7)
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 with strategy.scope():
     model = make_model()
-%tfvars model
 ---
 %%tftask
 begin = keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, _: data.begin_epoch(epoch, task.is_chief))
@@ -99,9 +98,9 @@ def step(batch):
     return strategy.reduce("sum", rows, None)
 
 while epoch < 4:
-    data.begin_epoch(int(epoch), task.is_chief)
+    data.begin_epoch(epoch.numpy(), task.is_chief)
     rows = sum(int(step(batch)) for batch in batches)
-    task.log(step=epoch, rows=rows)
+    task.log(step=epoch.numpy(), rows=rows)
     epoch.assign_add(1)
     manager.save()
 ---
@@ -160,7 +159,7 @@ lines'''
 ---
 %%tfdevice worker:1 --variables ps --balance round-robin
 spread = [tf.Variable(1.0) for _ in range(4)]
-with tf.device("/job:localhost"):
+with tf.device("/job:localhost/task:0"):
     home = tf.Variable(0)
 total = tf.add_n(spread)
 ---
