@@ -227,3 +227,24 @@ def test_breakpoint_uses_the_input_box_and_stops_before_the_next_line(lab, name,
 def test_views_take_the_dark_themes_text_colour(lab):
     lab.use_theme("JupyterLab Dark")
     expect(lab.cell(0).locator(".tfnb-task").first).to_have_css("color", "rgb(255, 255, 255)")
+
+
+def test_the_export_menu_has_the_program(module_lab):
+    lab = module_lab
+    lab.open_afresh("my job.ipynb", ["%tfcluster start 2", "%%tftask\nimport helper"])
+    (lab.root / "helper.py").touch()
+    lab.page.evaluate("() => { window.open = url => { window.exported = url } }")
+    item = lab.page.locator(".lm-Menu-item", has_text="Tfnb")
+
+    def is_in_the_menu():  # JupyterLab fills it when the server has answered
+        for key in ("Escape", "Escape"):
+            lab.page.keyboard.press(key)
+        lab.page.locator(".lm-MenuBar-item", has_text="File").click()
+        lab.page.locator(".lm-Menu-item", has_text="Save and Export Notebook As").click()
+        return item.count()
+
+    wait_for(is_in_the_menu, "the export's entry")
+    item.click()
+    url = lab.page.wait_for_function("window.exported").json_value()
+    program = lab.page.request.get(lab.address_of(url[url.index("nbconvert/") :])).text()
+    assert program.startswith('"""The notebook my job.ipynb as a program') and "\nimport helper\n" in program

@@ -2,9 +2,9 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,9 +13,11 @@ import tfnb
 
 from ..support import training_notebooks as notebooks
 from ..support.hosts import ADDRESSES, Network
-from ..support.kernel import TIMEOUT, user_environment
+from ..support.job_folder import BatchJob
+from ..support.kernel import TIMEOUT, Kernel, user_environment, wait_for
 from ..support.notebooks import cells_of, write_notebook
 from ..support.search_path import search_path
+from ..support.slurm import Slurm
 
 JUPYTER = ("IPython", "ipykernel", "ipyparallel", "ipywidgets", "anywidget", "jupyter_client", "nbformat", "zmq")
 pytestmark = pytest.mark.timeout(400)
@@ -25,6 +27,13 @@ pytestmark = pytest.mark.timeout(400)
 def hosts():
     with Network() as network:
         yield network
+
+
+@pytest.fixture(scope="module")
+def module_kernel():
+    """Not the shared one, since these notebooks set seeds."""
+    with Kernel() as kernel:
+        yield kernel.share()
 
 
 class Job:
@@ -49,39 +58,46 @@ class Job:
             kernel.run(cell)
         return json.loads(self.notebook.with_name("result.json").read_text())
 
-    def run(self, **variables):
-        """Returns each task's exit status and output."""
+    def run(self, victim="chief", **variables):
+        """Returns each task's exit status. `victim` is the job whose first task KILL_IN_EPOCH kills."""
         tasks = [(job, index) for job, count in self.shape.items() for index in range(count)]
         places = {task: ("ab"[number % 2], 2222 + number) for number, task in enumerate(tasks)}
         cluster = {job: [] for job in self.shape}
         for (job, _), (host, port) in places.items():
             cluster[job].append(f"{ADDRESSES[host]}:{port}")
-
-        def run_task(task):
-            config = json.dumps({"cluster": cluster, "task": {"type": task[0], "index": task[1]}})
-            environment = user_environment(self.folder.parent, PYTHONPATH=search_path(self.packages), **variables)
-            command = [*self.hosts.prefix(places[task][0]), sys.executable, "train.py"]
-            options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "timeout": TIMEOUT * 1.5}
-            return subprocess.run(command, cwd=self.folder, env=environment | {"TF_CONFIG": config}, **options)
-
-        with ThreadPoolExecutor(len(tasks)) as pool:
-            self.ended = list(pool.map(run_task, tasks))
-        self.output = "\n".join(f"== {task}\n{it.stdout}" for task, it in zip(tasks, self.ended, strict=True))
-        return [it.returncode for it in self.ended]
+        environment = user_environment(self.folder.parent, PYTHONPATH=search_path(self.packages), **variables)
+        logs, processes = {task: self.folder.parent / "{}-{}.log".format(*task) for task in tasks}, {}
+        try:
+            for task in reversed(tasks):
+                environment["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": task[0], "index": task[1]}})
+                environment |= {"VICTIM": str(processes[victim, 0].pid)} if (victim, 0) in processes else {}
+                command = [*self.hosts.prefix(places[task][0]), sys.executable, "train.py"]
+                with logs[task].open("w") as log:
+                    processes[task] = subprocess.Popen(
+                        command, cwd=self.folder, env=environment, stdout=log, stderr=log
+                    )
+            return [processes[task].wait(1.5 * TIMEOUT) for task in tasks]
+        finally:
+            for process in processes.values():
+                process.kill()
+                process.wait()
+            self.outputs = [log.read_text() for log in logs.values()]
+            self.output = "\n".join(f"== {task}\n{text}" for task, text in zip(tasks, self.outputs, strict=True))
+            print(self.output)
 
     def result(self):
-        assert not any(self.run()), self.output
+        assert not any(self.run())
         return json.loads((self.folder / "result.json").read_text())
 
     def result_after_a_kill(self):
-        assert all(self.run(KILL_IN_EPOCH="2")), self.output
-        assert self.epochs() == [0, 1] and not (self.folder / "result.json").exists(), self.output
+        assert all(self.run(KILL_IN_EPOCH="2"))
+        assert self.epochs() == [0, 1] and not (self.folder / "result.json").exists()
         result = self.result()
-        assert self.epochs() == [2, 3], self.output
+        assert self.epochs() == [2, 3]
         return result
 
     def epochs(self):
-        return list(map(int, re.findall(r"began epoch (\d)", self.ended[0].stdout)))
+        return list(map(int, re.findall(r"began epoch (\d)", self.outputs[0])))
 
 
 def assert_equal_weights(found, expected):
@@ -90,32 +106,67 @@ def assert_equal_weights(found, expected):
     assert found == expected and found["accuracy"] > 0.8
 
 
-def test_fit_under_all_reduce(hosts, shared_kernel, tmp_path):
+def test_fit_under_all_reduce(hosts, kernel, tmp_path):
     job = Job(hosts, tmp_path, notebooks.ALL_REDUCE_FIT)
     assert job.shape == {"worker": 2}
-    assert_equal_weights(job.result_after_a_kill(), job.result_of_notebook(shared_kernel))
+    assert_equal_weights(job.result_after_a_kill(), job.result_of_notebook(kernel))
 
 
-def test_a_custom_loop_under_all_reduce_needs_no_tfnb(hosts, shared_kernel, tmp_path):
+def test_a_custom_loop_under_all_reduce_needs_no_tfnb(hosts, kernel, tmp_path):
     job = Job(hosts, tmp_path, notebooks.ALL_REDUCE_LOOP)
     found = job.result_after_a_kill()
     assert found["rows"] == 901 and "worker:1 step=3 rows=901" in job.output
     assert not list(job.folder.glob("*.whl"))
-    assert_equal_weights(found, job.result_of_notebook(shared_kernel))
+    assert_equal_weights(found, job.result_of_notebook(kernel))
 
 
 @pytest.mark.parametrize("cells", [notebooks.SERVERS_FIT, notebooks.SERVERS_LOOP], ids=["fit", "loop"])
-def test_parameter_servers(hosts, shared_kernel, tmp_path, cells):
+def test_parameter_servers(hosts, kernel, tmp_path, cells):
     job = Job(hosts, tmp_path, cells)
-    found, expected = job.result_after_a_kill(), job.result_of_notebook(shared_kernel)
+    found, expected = job.result_after_a_kill(), job.result_of_notebook(kernel)
     assert job.output.count("The chief has finished.") == sum(job.shape.values()) - 1
     assert bool(list(job.folder.glob("*.whl"))) == (cells == notebooks.SERVERS_FIT)
     assert found.pop("accuracy") == pytest.approx(expected.pop("accuracy"), abs=0.1)
     assert found == expected
 
 
-def test_the_notebook_and_the_tasks_keep_their_own_names_and_random_numbers(hosts, shared_kernel, tmp_path):
+def test_the_notebook_and_the_tasks_keep_their_own_names_and_random_numbers(hosts, kernel, tmp_path):
     job = Job(hosts, tmp_path, notebooks.NAMESPACES)
     found = job.result()
     assert found["own numbers"] == found["same data"] == [True, True]
-    assert found == job.result_of_notebook(shared_kernel)
+    assert found == job.result_of_notebook(kernel)
+
+
+def test_the_chief_finishes_and_exits_although_a_worker_has_died(hosts, tmp_path):
+    job = Job(hosts, tmp_path, notebooks.SERVERS_FIT)
+    assert job.run(victim="worker", KILL_IN_EPOCH="2") == [0, -signal.SIGKILL, 0, 0]
+    assert job.epochs() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("cells", "jobs", "words"),
+    [
+        (notebooks.ALL_REDUCE_LOOP, ["worker", "ps"], "Take ps out"),
+        (notebooks.SERVERS_LOOP, ["worker"], "no chief:0, ps:0"),
+    ],
+    ids=["all-reduce", "servers"],
+)
+def test_a_tf_config_for_the_other_style_is_refused(hosts, tmp_path, cells, jobs, words):
+    job = Job(hosts, tmp_path, cells)
+    config = {"cluster": {name: ["localhost:2222"] for name in jobs}, "task": {"type": "worker", "index": 0}}
+    command = [*hosts.prefix("a"), sys.executable, job.folder / "train.py"]
+    environment = user_environment(tmp_path, TF_CONFIG=json.dumps(config))
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=TIMEOUT)
+    assert ended.returncode == 1 and words in ended.stderr
+
+
+def test_sbatch_runs_it_on_two_nodes_fails_with_a_task_and_resumes(hosts, tmp_path):
+    job, slurm = Job(hosts, tmp_path, notebooks.SERVERS_FIT), Slurm(hosts)
+    variables = {"PYTHONPATH": search_path(job.packages)}
+    for kill, state, epochs in [("2", "FAILED", ["0", "1"]), ("", "COMPLETED", ["2", "3"])]:
+        with BatchJob(hosts, slurm, job.folder, "--nodes=2", KILL_IN_EPOCH=kill, **variables) as batch:
+            assert batch.wait(1.5 * TIMEOUT) == state, batch.output
+        assert re.findall(r"\[chief:0\] began epoch (\d)", batch.output) == epochs, batch.output
+        assert set(re.findall(r"\] On (\w) at", batch.output)) == {"a", "b"}
+        wait_for(lambda: not [it for host in "ab" for it in hosts.leftovers(host) if isinstance(it, str)], "no process")
+    assert json.loads((job.folder / "result.json").read_text())["steps"] == 4 * 29

@@ -12,7 +12,7 @@ def load():
 
 def begin_epoch(epoch, is_chief=True):
     if is_chief and os.environ.get("KILL_IN_EPOCH") == str(epoch):
-        os.kill(os.getpid(), signal.SIGKILL)
+        os.kill(int(os.environ.get("VICTIM", os.getpid())), signal.SIGKILL)
     print("began epoch", epoch, flush=True)
 """
 
@@ -49,7 +49,7 @@ with strategy.scope():
 %%tftask
 begin = keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, _: data.begin_epoch(epoch, task.is_chief))
 callbacks = [keras.callbacks.BackupAndRestore("backup"), begin]
-history = model.fit(task.shard(x), task.shard(y), batch_size=64, epochs=4, shuffle=False, callbacks=callbacks, verbose=0)
+history = model.fit(*task.shard((x, y)), batch_size=64, epochs=4, shuffle=False, callbacks=callbacks, verbose=0)
 ---
 %tfpull history
 %tfpull model --from worker:0
@@ -225,6 +225,8 @@ def remember():
 
 Path("once").mkdir()
 %tfpush seeded unseeded vocabulary scaled remember
+words = tf.keras.layers.StringLookup(vocabulary=random.SystemRandom().sample(vocabulary, 9))
+%tfpush words
 rate = 0.5
 part = "first"
 %tfpush part --to worker:0
@@ -239,7 +241,7 @@ remember()
 mine = [np.random.rand(), float(tf.random.uniform([]))]
 np.random.seed(task.index)
 seen = {"seeded": seeded, "rate": rate, "scaled": scaled.tolist(), "part": part, "calls": calls}
-same = [unseeded.tolist(), vocabulary]
+same = [unseeded.tolist(), vocabulary, words.get_vocabulary()]
 ---
 %%tftask worker:1 --background
 import time
@@ -263,7 +265,7 @@ result = {
     "notebook": [rate, scaled.tolist(), calls, between, seen],
     "tasks": last,
     "own numbers": [a != b for a, b in zip(*mine.values())],
-    "same data": [it == [unseeded.tolist(), vocabulary] for it in same.values()],
+    "same data": [it == [unseeded.tolist(), vocabulary, words.get_vocabulary()] for it in same.values()],
 }
 with open("result.json", "x") as file:
     json.dump(result, file)

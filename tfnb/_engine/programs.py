@@ -37,10 +37,11 @@ def gather(strategy: Any, value: Any) -> dict[str, Any]:
 
 
 def _workers_of(strategy: Any, function: str) -> Any:
-    from .._keras.workers import Workers
-    from .._tf import strategies
+    import tensorflow as tf
 
-    if not strategies.is_all_reduce(strategy):
+    from .._keras.workers import Workers
+
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
         raise Error(
             f"tfnb.{function} was given a {type(strategy).__name__}.", "Give it the MultiWorkerMirroredStrategy."
         )

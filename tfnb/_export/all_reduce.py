@@ -15,13 +15,14 @@ from .notebook import Report
 from .program import Block, Program, block_of
 from .reader import Reader
 from .statements import Copy, Statement, Step, is_empty, statements_in
-from .syntax import IMPORTS, Imports, calls_in
+from .syntax import DEFINITIONS, IMPORTS, Imports, assignment, calls_in, is_literal
 from .values import is_inert
 
 _SUMMARY = (
     "Every worker runs the task cells, and the code that makes what was pushed to them. The chief alone runs the rest."
 )
 _SHARDER = "task.shard = tfnb.sharder(task.strategy)  # it also keeps the strategy from sharding a shard"
+_GATHER = "task.gather = lambda value: tfnb.gather(task.strategy, value)  # it also takes models and functions"
 _LAST_BARRIER = "task.barrier()  # TensorFlow takes a worker that leaves early for one that has crashed\n"
 
 
@@ -57,6 +58,8 @@ def program_of(reader: Reader, start: Start, modules: Collection[ast.AST], repor
     combines = any(isinstance(it, ast.Attribute) and it.attr == "ON_READ" for tree in trees for it in ast.walk(tree))
     copies = Copies(names, renamed, everywhere, keras_use.uses_keras(trees) or calls_loops or combines)
     program.body = [*_blocks(reader.steps, everywhere, copies, swaps, reader.imports), Block(_LAST_BARRIER)]
+    if copies.sends_more_than_data or (copies.sends and program.patches_keras):
+        program.beginning.append(_GATHER)
     return program
 
 
@@ -78,6 +81,16 @@ def _needed_everywhere(steps: Sequence[Step], names: Namespaces, imports: Import
             needed |= {step} if step.on or (needed and sets_up) else set()
         if step in needed or (isinstance(step, Copy) and step.direction == "push"):
             needed |= {step, *names.sources[step]}
+    # Imports, definitions and constants read better with no condition, unless they would split one.
+    guarded_cells = set()
+    for statement in statements_in(steps):
+        is_free = all(
+            isinstance(it, (*IMPORTS, *DEFINITIONS)) or is_literal(assignment(it)[1]) for it in statement.tree.body
+        )
+        if is_free and names.sources[statement] <= needed and statement.place.source not in guarded_cells:
+            needed.add(statement)
+        elif statement not in needed and not is_empty(statement):
+            guarded_cells.add(statement.place.source)
     return needed
 
 

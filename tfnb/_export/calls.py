@@ -19,6 +19,7 @@ JUPYTER = ("IPython", "ipykernel", "ipyparallel", "ipywidgets", "anywidget", "go
 
 _CLUSTERS = ("tfnb.current", "tfnb.start", "tfnb.connect")
 _DISPLAY = ("IPython.display.display", "IPython.core.display.display")
+_NEEDLESS = ("tfnb.patch_keras", "tfnb.export", "IPython.display.clear_output")
 _PROMPTS = ("pdb.set_trace", "getpass.getpass")
 _CLUSTER_FIXES = {
     **dict.fromkeys(("run", "submit", "execute"), "Use a %%tftask cell"),
@@ -127,7 +128,7 @@ class _Translator:
         name = self._dotted(value.func)
         if name == "tfnb.this_task":
             return assignment(node)[0] == "task"
-        return name in ("tfnb.patch_keras", "IPython.display.clear_output") and isinstance(node, ast.Expr)
+        return name in _NEEDLESS and isinstance(node, ast.Expr)
 
     def _call(self, node: ast.Call) -> str | None:
         name = self._dotted(node.func)
@@ -144,6 +145,9 @@ class _Translator:
             return self._cluster()
         if (name in _DISPLAY or self._is_builtin(node.func, "display")) and node.keywords:
             raise Error("A program has no display.", or_skip("Use print"))
+        if name == "os.chdir" and self._has_coordinator:
+            cause = "The notebook's tasks follow it into another folder, but a job's don't."
+            raise Error(cause, or_skip("Put the folder before each path"))
         if last_name(node) == "MultiWorkerMirroredStrategy" and self._has_coordinator:
             raise Error("All-reduce runs on the workers, and this is the notebook.", "Put it in a %%tftask cell.")
         return None

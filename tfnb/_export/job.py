@@ -14,7 +14,7 @@ class Job:
     """A job: one process of the program for each task of `shape`.
 
     With `has_coordinator`, the chief runs the notebook's code, and the other tasks serve it. Without, all tasks train.
-    The fields after that are the options of ``%tfcluster start``, but for `image`, which the export is given.
+    The fields from `threads` to `python` are the options of ``%tfcluster start``.
     """
 
     name: str  # the notebook's, which may be any text
@@ -26,6 +26,7 @@ class Job:
     setup: Sequence[str] = ()
     python: str | None = None
     image: str | None = None
+    files: Sequence[str] = ()  # the user's own that come along with the program
 
     @property
     def title(self) -> str:

@@ -6,6 +6,7 @@ import re
 import sys
 import textwrap
 import unicodedata
+from collections.abc import Sequence
 
 from .._errors import Error
 from .._spec.options import INTER_OP_THREADS
@@ -30,8 +31,13 @@ def files(job: Job) -> dict[str, str]:
     return {
         MANIFEST: fill(MANIFEST, name=name, port=_PORT, tasks=len(job.shape.names), jobs=jobs.rstrip("\n")),
         "Dockerfile": fill("Dockerfile", image=image.partition("@")[0], python="{}.{}".format(*sys.version_info)),
-        ".dockerignore": fill("dockerignore"),
+        ".dockerignore": fill("dockerignore", others="".join(f"!{pattern}\n" for pattern in _patterns(job.files))),
     }
+
+
+def _patterns(files: Sequence[str]) -> list[str]:
+    """For the files that are not Python. A character that would mean something in a pattern matches any."""
+    return [re.sub(r"[^\w./-]", "?", name) for name in sorted(files) if not name.endswith(".py")]
 
 
 def _indexed_job(job: Job, role: str, name: str, image: str) -> str:

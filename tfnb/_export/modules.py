@@ -5,7 +5,6 @@ import contextlib
 import importlib.machinery
 import importlib.util
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -52,9 +51,11 @@ class Modules:
         if parts[0] in sys.stdlib_module_names or parts[0] == "__main__":
             return
         if not (roots := self._local_roots(parts[0])):
-            if is_from(name, JUPYTER) and not is_optional:
-                self._report.refuse(place, "A program has no Jupyter.", "Import it inside a try statement.")
-            elif _origin(parts[0], sys.path) or importlib.util.find_spec(parts[0]):
+            if is_from(name, (*JUPYTER, "tqdm.notebook")):
+                fix = "Use tqdm.auto." if parts[0] == "tqdm" else "Import it inside a try statement."
+                if not is_optional:
+                    self._report.refuse(place, "A program has no Jupyter.", fix)
+            elif importlib.util.find_spec(parts[0]):
                 self.installed.add(name)
             elif not is_optional:
                 cause = f"No module {parts[0]!r} is installed here, or lies beside the notebook."
@@ -178,5 +179,4 @@ def _origin(top: str, folders: list[str]) -> str | None:
 
 def _is_installed(root: Path) -> bool:
     """Whether the folder is one that pip installs into."""
-    is_standard = root.is_relative_to(sysconfig.get_path("stdlib"))
-    return is_standard or any(True for _ in root.glob("*.dist-info"))
+    return root.name in ("site-packages", "dist-packages") or any(root.glob("*.dist-info"))

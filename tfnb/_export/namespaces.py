@@ -27,6 +27,7 @@ class Value:
     is_fixed: bool = False  # it can't change in place, and every process makes the same: code, or a constant
     is_object: bool = False  # of TensorFlow, Keras or the user's classes, which any use may change
     is_plain: bool = False  # it holds no variable
+    holds_functions: bool = False  # such as a lambda, which pickle refuses
     functions: frozenset[Statement] = frozenset()  # those whose code may run when it is used
     passes_functions_on: bool = True  # whether its result may hold them too, if it is called
 
@@ -128,7 +129,8 @@ class Namespaces:
                 self.sources[statement].update(filter(None, [old.step]))
                 stored = (node for it in [statement, *functions] for node in self.usages[it].stored.get(name, ()))
                 is_still_plain = old.is_plain and all(map(is_plain, stored))
-                self._bind(name, replace(old, step=statement, is_plain=is_still_plain), worker)
+                held = old.functions | (new.functions if name in usage.changes else frozenset())
+                self._bind(name, replace(old, step=statement, is_plain=is_still_plain, functions=held), worker)
         imported = {k: v for it in statement.tree.body if isinstance(it, IMPORTS) for k, v in imported_by(it).items()}
         for name in usage.binds:
             if (old := names.get(name)) and old.step and hasattr(statement.tree.body[0], "orelse"):
@@ -150,14 +152,16 @@ class Namespaces:
             inner = sum(isinstance(each, (*FUNCTIONS, ast.ClassDef)) for each in statement.nodes()) > 1
             return Value(statement, is_fixed=True, functions=own, passes_functions_on=inner or makes)
         value = assignment(node)[1]
-        is_function = isinstance(value, ast.Lambda) or (
-            value is not None and last_name(value) in ("function", "partial")
-        )
+        is_function = isinstance(value, ast.Lambda) or (value is not None and last_name(value) == "function")
+        maker = last_name(value) if isinstance(value, ast.Call) else ""
+        is_container = isinstance(value, ast.Dict | ast.List | ast.Tuple) or maker == "dict"
+        is_made_by_closure = maker in read and maker not in classes and bool(read[maker].functions) and not makes
         return Value(
             statement,
             is_fixed=is_function or (is_literal(value) and is_immutable(value)),
             is_object=makes and not is_plain(value) and not is_function,
             is_plain=is_plain(value),
+            holds_functions=bool(own) and (is_container or is_made_by_closure),
             functions=frozenset() if is_plain(value) else own,
         )
 
@@ -218,6 +222,8 @@ class Namespaces:
                 f"`{name}` comes from {self._lost[name]}.",
                 "Leave out this cell too, with the tag skip-export.",
             )
+        elif worker and name in self._notebook and self._notebook[name].imported:
+            cause, fix = f"Only the notebook has imported `{name}`.", "Import it in the task cell too."
         elif worker and name in self._notebook:
             cause, fix = f"`{name}` is the notebook's, and this task has not got it.", f"Add above: %tfpush {name}"
         elif not worker and any(name in each.own for each in self._workers.values()):

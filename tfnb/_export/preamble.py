@@ -18,9 +18,12 @@ def text_and_imports(style: str, instance: str, code: ast.Module, modules: Colle
     body = statements.parse(source).body
     kind = next(node for node in body if isinstance(node, ast.ClassDef))
     methods = {node.name: node for node in kind.body if isinstance(node, ast.FunctionDef)}
-    used = ["__init__", *(_called_on(instance, code, modules) & methods.keys())]
+    replaced = {
+        it.attr for it in _attributes(code) if isinstance(it.ctx, ast.Store) and ast.unparse(it.value) == instance
+    }
+    used = ["__init__", *(_called_on(instance, code, modules) & methods.keys()) - replaced]
     for name in used:
-        used += (_attributes_of("self", methods[name]) & methods.keys()) - set(used)
+        used += (_attributes_of("self", methods[name]) & methods.keys()) - {*used, *replaced}
     unused = [range(it.lineno - 1, (it.end_lineno or 0) + 1) for name, it in methods.items() if name not in used]
     lines = list(enumerate(source.split("\n"), 1))[kind.lineno - 1 :]
     text = "\n".join(line for number, line in lines if not any(number in span for span in unused)).rstrip()
@@ -37,14 +40,12 @@ def _attributes_of(name: str, tree: ast.AST) -> set[str]:
 
 def _called_on(instance: str, code: ast.Module, modules: Collection[ast.AST]) -> set[str]:
     """If the object is passed on or given another name, the methods that users know may be called under any name."""
-    owners = {node.value: node for node in _attributes(code)}
+    owners = {node.value for node in _attributes(code)}
     mentions = [node for node in ast.walk(code) if isinstance(node, ast.Name) and node.id == instance]
     called = _attributes_of(instance, code)
     if any(isinstance(node.ctx, ast.Load) and node not in owners for node in mentions):
         called |= {node.attr for tree in (code, *modules) for node in _attributes(tree)} & {*_USERS_METHODS}
-    return called - {
-        owners[node].attr for node in mentions if node in owners and isinstance(owners[node].ctx, ast.Store)
-    }
+    return called
 
 
 def _with_imports(text: str, imports: Sequence[ast.Import | ast.ImportFrom], code: ast.Module) -> tuple[str, set[str]]:

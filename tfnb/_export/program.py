@@ -89,11 +89,23 @@ def block_of(step: Statement | Comment, *headers: str) -> Block | None:
     if statements.is_empty(step):
         return _comments_above(step.tree.body[0], Block(step.text, (), step.place.source))
     is_definition = isinstance(step.tree.body[0], DEFINITIONS)
-    return Block(step.text, tuple(filter(None, [*headers, step.scope])), step.place.source, is_definition)
+    return Block(
+        _without_needless_passes(step), tuple(filter(None, [*headers, step.scope])), step.place.source, is_definition
+    )
+
+
+def _without_needless_passes(statement: Statement) -> str:
+    """The text, without what edits have left of the statements that they took out of a block."""
+    bodies = (getattr(node, name, None) for node in statement.nodes() for name in ("body", "orelse", "finalbody"))
+    mixed = (body for body in bodies if isinstance(body, list) and not all(isinstance(it, ast.Pass) for it in body))
+    passes = {node.lineno for body in mixed for node in body if isinstance(node, ast.Pass)}
+    lines = enumerate(statement.text.split("\n"), 1)
+    return "\n".join(line for number, line in lines if number not in passes or line.strip() != "pass")
 
 
 def _comments_above(node: ast.stmt, block: Block) -> Block | None:
-    comments = "\n".join(block.text.split("\n")[: node.lineno - 1]).rstrip()
+    above = block.text.split("\n")[: node.lineno - 1]
+    comments = "\n".join(line for line in above if line.strip() != "\\").rstrip()
     return replace(block, text=comments + "\n", headers=()) if comments else None
 
 

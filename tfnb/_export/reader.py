@@ -48,13 +48,16 @@ _LOOKING_COMMANDS = ("status", "logs", "config", "stack", "last")
 _TEXT_MAGICS = ("markdown", "html", "latex", "svg")
 _EXTENSIONS = ("tfnb", "autoreload", "tensorboard")
 _OTHER_WAYS = {
-    "cd": "Use os.chdir",
+    "cd": "Put the folder before each path",
     "run": "Import the file as a module",
     "timeit": "To run it once, use %time",
     "tfdebug": "",
     "tfrun": "Give that script to the scheduler as it is",
 }
-_INSTALL = re.compile(r"\s*(?:(?:python3?|\{sys\.executable\}) -m |uv )?(?:pip3?|conda|mamba) install\b[^;&|]*")
+_NEEDLESS_COMMAND = re.compile(
+    r"\s*(?:(?:python3?|\{sys\.executable\}) -m |uv )?"
+    r"(?:(?:pip3?|conda|mamba) install|tfnb export|nvidia-smi)\b(?:[^;&|>'\"]|'[^']*'|\"[^\"]*\")*"
+)
 _KEPT_RESULT = re.compile(r"(?:^|\s)(?:-o\s*|--output[\s=]+)(\w+)")
 _COMMENT_WIDTH, _LONGEST_COMMENT = 118, 140  # a line that its author has wrapped already stays as it is
 
@@ -119,7 +122,9 @@ class Reader:
         text = re.sub(r"[\0\ud800-\udfff]", "\ufffd", "\n".join(lines)).strip("\n")
         wrap = textwrap.TextWrapper(_COMMENT_WIDTH, break_long_words=False, break_on_hyphens=False).wrap
         if text.strip():
-            parts = (part for line in text.splitlines() for part in (wrap(line) if len(line) > _LONGEST_COMMENT else [line]))
+            parts = (
+                part for line in text.splitlines() for part in (wrap(line) if len(line) > _LONGEST_COMMENT else [line])
+            )
             self.steps.append(Comment(place, "".join(f"# {part}".rstrip() + "\n" for part in parts)))
 
     def _read_code(self, cell: Cell) -> None:
@@ -216,7 +221,7 @@ class Reader:
         """What a line magic or a shell command becomes; None if a program has no use for it."""
         place, arguments = statement.place_of(node), [argument.value for argument in node.value.args]
         if last_name(node.value) != "run_line_magic":
-            if _INSTALL.fullmatch(arguments[0]) and isinstance(node, ast.Expr):
+            if _NEEDLESS_COMMAND.fullmatch(arguments[0]) and isinstance(node, ast.Expr):
                 return None
             raise Error("A program has no shell commands.", or_skip("Use subprocess.run(..., check=True)"))
         name, line = arguments

@@ -54,7 +54,7 @@ def _providers(name: str, candidates: list[str]) -> list[str]:
 def _wheel() -> bytes:
     """The running tfnb, whose own installation may have come from a checkout that the job's hosts lack."""
     info = f"tfnb-{__version__}.dist-info"
-    sources = (path for path in sorted(_PACKAGE.rglob("*")) if path.suffix in (".py", ".js", ".css", ".typed"))
+    sources = (path for path in sorted(_PACKAGE.rglob("*")) if path.is_file() and "__pycache__" not in path.parts)
     contents = {path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes() for path in sources}
     needs = "".join(f"Requires-Dist: {name}\n" for name in _TFNB_NEEDS)
     contents[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: tfnb\nVersion: {__version__}\n{needs}".encode()

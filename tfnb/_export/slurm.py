@@ -33,7 +33,7 @@ _NO_MEMORY = """\
 
 def files(job: Job) -> dict[str, str]:
     """The text of the batch script, by its file's name."""
-    setup = shell.checked_setup(list(job.setup))
+    setup = shell.checked_setup(list(job.setup) or None)
     script = fill(
         SCRIPT,
         login=" -l" if setup else "",  # `module` is defined in a login shell

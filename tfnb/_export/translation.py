@@ -69,6 +69,7 @@ def translate(notebook: Any, name: str, folder: Path, shape: Shape | None, repor
         slurm=start.slurm,
         setup=start.setup,
         python=start.python,
+        files=sorted(modules.files),
     )
     text = program.text(name, job.shape, modules.trees)
     added = {*Imports([parse(text)]).names.values()} & {"tfnb"} | (

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Collection
 
 from .statements import Statement
-from .syntax import DEFINITIONS, IMPORTS, Imports, calls_in, is_literal, last_name, literal_value
+from .syntax import DEFINITIONS, Imports, calls_in, is_literal, last_name, literal_value
 
 FRAMEWORKS = ("tensorflow", "keras", "tf_keras")
 

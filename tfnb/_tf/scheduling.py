@@ -105,6 +105,11 @@ def _register() -> None:
 
 def _stop_coordinators() -> None:
     for coordinator in _coordinators:
+        # Its recovery holds this lock while it waits for a dead worker, which may never return.
+        recovery = coordinator._cluster.failure_handler._cluster_update_lock
+        if not recovery.acquire(timeout=_EXIT_TIMEOUT):
+            return
+        recovery.release()
         coordinator._cluster.stop()
     for thread in threading.enumerate():
         if thread.name.startswith(_THREADS):

@@ -69,16 +69,11 @@ class Task:
 
     def from_chief(self, value: Any) -> Any:
         """The chief's value. Each worker has computed its own, and they differ if they are random, for example."""
-        if isinstance(value, tf.Module) or hasattr(value, "set_weights"):
-            for variable in value.variables:
-                variable.assign(self.from_chief(variable.numpy()))
-            return value
         digest = hashlib.sha256()
         try:
             pickle.dump(value, types.SimpleNamespace(write=digest.update), protocol=5)
-        except (pickle.PicklingError, AttributeError, TypeError) as error:
-            print(f"Each worker keeps its own {type(value).__name__}, unchecked: {error}", file=sys.stderr)
-            return value
+        except Exception:  # what can't be compared is sent
+            digest.update(self.name.encode())
         if len(set(self.gather(digest.digest()).values())) == 1:
             return value
         return self.gather(value if self.is_chief else None)[self.names[0]]

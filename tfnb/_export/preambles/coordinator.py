@@ -40,6 +40,7 @@ class Cluster:
             time.sleep(0.2)
         devices = {"CPU": cpus, "GPU": len(tf.config.list_physical_devices("GPU"))}
         config = tf.compat.v1.ConfigProto(device_count=devices, intra_op_parallelism_threads=threads)
+        config.inter_op_parallelism_threads = 16  # an op that waits holds one
         server = tf.distribute.Server(self.spec, self.job, self.index, config=config)
         deadline = time.monotonic() + self.WAIT_FOR_ANSWER
         while not isinstance(error, ConnectionRefusedError) and time.monotonic() < deadline:
