@@ -205,3 +205,14 @@ def test_a_pull_from_one_worker_joins_no_collective(nb):
     assert nb.value("float(seen['worker:0'])") == 3.0
     nb.run("whole = tfnb.current().run('weights()')['worker:1']")
     assert nb.value("all(np.allclose(a, b) for a, b in zip(model['worker:1'].get_weights(), whole, strict=True))")
+
+
+def test_tasks_copy_and_gather_objects_of_the_notebooks_classes(nb):
+    nb.run("class Halve(tf.keras.layers.Layer):\n    def call(self, x): return x / 2\n%tfpush Halve")
+    nb.run("""%%tftask
+import tfnb
+strategy = tf.distribute.MultiWorkerMirroredStrategy()
+layers = [tfnb.local_copy(Halve()), *tfnb.gather(strategy, Halve(name=task.job + str(task.index))).values()]
+assert [type(layer) for layer in layers] == [Halve] * 3 and layers[2].name == "worker1"
+assert tfnb.sharder(strategy)([0, 1, 2]) == [[0, 2], [1]][task.index]""")
+    assert "MultiWorkerMirroredStrategy" in nb.fail("tfnb.gather(tf.distribute.get_strategy(), 1)").text

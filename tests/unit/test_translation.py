@@ -173,6 +173,21 @@ TRANSLATIONS = {
             os = 1
         """,
     ),
+    "a class that holds settings": (
+        """
+        class Base: pass
+        class Config: rate = 1
+        Config.rate = abs(2)
+        def use(it: Base): return Config.rate
+        %tfpush use
+        """,
+        """
+        class Base: pass
+        class Config: rate = 1
+        Config.rate = abs(2)
+        def use(it: Base): return Config.rate
+        """,
+    ),
     "a file that the chief reads is there first": (
         """
         %%tftask
@@ -335,6 +350,11 @@ def test_a_refusal_names_the_cell_and_the_line_and_its_advice_works(cell, line, 
         (["tf.keras.mixed_precision.set_global_policy('a')", STRATEGY], "Cell 2, line 1", "does not reach the tasks"),
         (["tf.config.set_visible_devices([], 'GPU')", STRATEGY], "Cell 2, line 1", "not for all workers"),
         (["%%tftask\ntf.random.set_seed(1)", "tf.random.set_seed(2)", "%%tftask\nabs(1)"], "Cell 3, line 1", "seed"),
+        (
+            ["import numpy\nnumpy.pi = 3", "%%tftask\nimport numpy as np\nprint(np.pi)"],
+            "Cell 2, line 2",
+            "changes numpy",
+        ),
         (["def f(): pass", "%%tftask\ndef f(): pass", "f()"], "Cell 2, line 1", "under the name `f`"),
         (["x = 1", "%%tftask\nx = 2", "print(f'{x=}')"], "Cell 4, line 1", "under the name `x`"),
     ],
@@ -364,6 +384,8 @@ def test_all_refusals_come_at_once_and_count_markdown_cells_too():
         ([f"{STRATEGY}\ndef f(d): strategy.experimental_distribute_dataset(d)\nf(task.shard(1))"], ["sharder"]),
         (["layer = tf.keras.layers.Normalization()\n%tfpush layer"], ["gather"]),
         (["x = tf.keras.utils.to_categorical([1])\n%tfpush x"], []),
+        (["def make(): return lambda: 1\nf = make()\n%tfpush f"], ["gather"]),
+        (["def load(): return sorted('a', key=lambda it: it)\nx = load()\n%tfpush x"], []),
         (["options = {'f': lambda: 1}\n%tfpush options"], ["gather"]),
     ],
 )

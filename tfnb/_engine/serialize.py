@@ -216,7 +216,8 @@ def _fill_class(kind: type, parts: tuple[Receiver, Any, Any, str]) -> None:
 
 
 def _sent_class(token: str) -> type:
-    return _sent_classes[token]
+    """The notebook's own class, or a task's copy of it."""
+    return _sent_classes.get(token) or next(kind for kind, its in list(_tokens.items()) if its == token)
 
 
 def _bound(kind: type, name: str, instance: object) -> Any:

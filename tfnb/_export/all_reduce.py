@@ -15,8 +15,8 @@ from .notebook import Report
 from .program import Block, Program, block_of
 from .reader import Reader
 from .statements import Copy, Statement, Step, is_empty, statements_in
-from .syntax import DEFINITIONS, IMPORTS, Imports, assignment, calls_in, is_literal
-from .values import is_inert
+from .syntax import DEFINITIONS, IMPORTS, Imports, calls_in
+from .values import is_constant, is_inert
 
 _SUMMARY = (
     "Every worker runs the task cells, and the code that makes what was pushed to them. The chief alone runs the rest."
@@ -83,15 +83,18 @@ def _needed_everywhere(steps: Sequence[Step], names: Namespaces, imports: Import
             needed |= {step, *names.sources[step]}
     # Imports, definitions and constants read better with no condition, unless they would split one.
     guarded_cells = set()
-    for statement in statements_in(steps):
-        is_free = all(
-            isinstance(it, (*IMPORTS, *DEFINITIONS)) or is_literal(assignment(it)[1]) for it in statement.tree.body
-        )
-        if is_free and names.sources[statement] <= needed and statement.place.source not in guarded_cells:
-            needed.add(statement)
-        elif statement not in needed and not is_empty(statement):
-            guarded_cells.add(statement.place.source)
+    for step in steps:
+        if _only_defines(step) and names.sources[step] <= needed and step.place.source not in guarded_cells:
+            needed.add(step)
+        elif step not in needed:
+            guarded_cells.add(step.place.source)
     return needed
+
+
+def _only_defines(step: Step) -> bool:
+    if not isinstance(step, Statement):
+        return not isinstance(step, Copy)
+    return all(isinstance(node, (*IMPORTS, *DEFINITIONS, ast.Pass)) or is_constant(node) for node in step.tree.body)
 
 
 def _blocks(

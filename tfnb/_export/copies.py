@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from .namespaces import Namespaces, Value
+from .namespaces import Namespaces
 from .program import Block
 from .statements import Copy, Step, literal
+from .values import Value
 
 
 class Line(NamedTuple):

@@ -5,34 +5,18 @@ Where the program would give a name another value than the notebook or a task sa
 
 import ast
 import builtins
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from .notebook import Report
+from .notebook import Place, Report
 from .statements import Copy, Statement, Step
-from .syntax import DEFINITIONS, FUNCTIONS, IMPORTS, Imports, assignment, calls_in, imported_by, is_literal, last_name
+from .syntax import IMPORTS, Imports, calls_in, imported_by
 from .usage import Usage, usage_of
-from .values import is_immutable, is_plain, makes_objects, only_shows
+from .values import Value, is_plain, only_shows, value_of
 
 _ALWAYS_THERE = frozenset([*vars(builtins), "__builtins__", "__name__", "tfnb"]) - {"_", "display", "get_ipython"}
 _HIDES_NAMES = ("exec", "globals", "locals", "vars")
-
-
-@dataclass(frozen=True, eq=False)
-class Value:
-    """What a name stands for, from the step that bound or changed it until the next."""
-
-    step: Step | None
-    imported: str = ""
-    is_fixed: bool = False  # it can't change in place, and every process makes the same: code, or a constant
-    is_object: bool = False  # of TensorFlow, Keras or the user's classes, which any use may change
-    is_plain: bool = False  # it holds no variable
-    holds_functions: bool = False  # such as a lambda, which pickle refuses
-    functions: frozenset[Statement] = frozenset()  # those whose code may run when it is used
-    passes_functions_on: bool = True  # whether its result may hold them too, if it is called
-
-    def is_same(self, other: "Value | None") -> bool:
-        return other is self or bool(other and self.imported and self.imported == other.imported)
 
 
 @dataclass
@@ -65,6 +49,7 @@ class Namespaces:
         self._notebook = {name: value for name, value in self._given.items() if name != "task"}
         self._workers = {name: _Worker(dict(self._given), dict(self._given)) for name in workers}
         self._lost, self._imports, self._report = lost, imports, report
+        self._altered: dict[str, Place] = {}  # the modules whose attributes the notebook has set
         self._knows_all_names = True
 
     def follow(self, steps: Iterable[Step]) -> None:
@@ -72,7 +57,7 @@ class Namespaces:
             self.sources[step] = set()
             if isinstance(step, Statement):
                 self.usages[step] = usage_of(step.tree)
-                self._knows_all_names &= "*" not in self.usages[step].binds and not any(
+                self._knows_all_names &= not self.usages[step].binds & {"*", "annotations"} and not any(
                     isinstance(call.func, ast.Name) for call in calls_in(step.tree, *_HIDES_NAMES)
                 )
                 for worker in [self._workers[name] for name in step.on.names] if step.on else [None]:
@@ -115,22 +100,9 @@ class Namespaces:
         (self.run_on_tasks if worker else self.run_in_notebook).update(functions)
         self.called[statement] = functions
         read = {name: value for name in reached if (value := self._read(name, statement, worker))}
-        changed = set(usage.changes).union(*(self.usages[function].later_changes for function in functions))
-        if any(self.usages[function].changes_arguments for function in functions):
-            changed |= {it.id for call in calls_in(statement.tree) for it in call.args if isinstance(it, ast.Name)}
-        if not only_shows(statement, self._imports):
-            changed |= {name for name, value in read.items() if value.is_object}
-        rebound = set().union(*(self.usages[function].later_binds for function in functions))
-        new = self._new_value(statement, {name: read[name] for name in usage.reads if name in read}, functions, names)
-        for name in (changed | rebound) - usage.binds:
-            if name in rebound:
-                self._bind(name, Value(statement), worker)
-            elif (old := names.get(name)) and not old.is_fixed:
-                self.sources[statement].update(filter(None, [old.step]))
-                stored = (node for it in [statement, *functions] for node in self.usages[it].stored.get(name, ()))
-                is_still_plain = old.is_plain and all(map(is_plain, stored))
-                held = old.functions | (new.functions if name in usage.changes else frozenset())
-                self._bind(name, replace(old, step=statement, is_plain=is_still_plain, functions=held), worker)
+        self._check_modules(statement, read, worker)
+        new = value_of(statement, {name: read[name] for name in usage.reads if name in read}, functions, self._imports)
+        self._change(statement, read, new, worker)
         imported = {k: v for it in statement.tree.body if isinstance(it, IMPORTS) for k, v in imported_by(it).items()}
         for name in usage.binds:
             if (old := names.get(name)) and old.step and hasattr(statement.tree.body[0], "orelse"):
@@ -139,35 +111,37 @@ class Namespaces:
         if not worker and "task" in usage.binds and "task" in self._given:
             self.conflicts.add("task")
 
-    def _new_value(
-        self, statement: Statement, read: Mapping[str, Value], functions: set[Statement], names: Mapping[str, Value]
-    ) -> Value:
-        node, classes = statement.tree.body[-1], self._classes(names)
-        has_functions = any(isinstance(each, FUNCTIONS) for each in statement.nodes())
-        called = {last_name(call) for call in calls_in(statement.tree) if isinstance(call.func, ast.Name)}
-        inherited = [value.functions for name, value in read.items() if value.passes_functions_on or name not in called]
-        own = frozenset([statement] if has_functions else []).union(*inherited)
-        makes = any(makes_objects(each, self._imports, classes) for each in [statement, *functions])
-        if isinstance(node, DEFINITIONS):
-            inner = sum(isinstance(each, (*FUNCTIONS, ast.ClassDef)) for each in statement.nodes()) > 1
-            return Value(statement, is_fixed=True, functions=own, passes_functions_on=inner or makes)
-        value = assignment(node)[1]
-        is_function = isinstance(value, ast.Lambda) or (value is not None and last_name(value) == "function")
-        maker = last_name(value) if isinstance(value, ast.Call) else ""
-        is_container = isinstance(value, ast.Dict | ast.List | ast.Tuple) or maker == "dict"
-        is_made_by_closure = maker in read and maker not in classes and bool(read[maker].functions) and not makes
-        return Value(
-            statement,
-            is_fixed=is_function or (is_literal(value) and is_immutable(value)),
-            is_object=makes and not is_plain(value) and not is_function,
-            is_plain=is_plain(value),
-            holds_functions=bool(own) and (is_container or is_made_by_closure),
-            functions=frozenset() if is_plain(value) else own,
-        )
+    def _change(self, statement: Statement, read: Mapping[str, Value], new: Value, worker: _Worker | None) -> None:
+        """Notes what the statement and its functions change in place, or bind under a global statement."""
+        usage, called = self.usages[statement], [self.usages[function] for function in self.called[statement]]
+        changed = usage.changes.union(*(each.later_changes for each in called))
+        if any(each.changes_arguments for each in called):
+            changed |= {it.id for call in calls_in(statement.tree) for it in call.args if isinstance(it, ast.Name)}
+        if not only_shows(statement, self._imports):
+            changed |= {name for name, value in read.items() if value.is_object}
+        for name in changed & read.keys() - usage.binds:
+            old = read[name]
+            if not old.is_fixed or (old.is_class and name in usage.changes):
+                stored = (node for each in [usage, *called] for node in each.stored.get(name, ()))
+                is_still_plain = old.is_plain and all(map(is_plain, stored))
+                held = old.functions | (new.functions if name in usage.changes else frozenset())
+                self._bind(name, replace(old, step=statement, is_plain=is_still_plain, functions=held), worker)
+        for name in set().union(*(each.later_binds for each in called)):
+            self._bind(name, Value(statement), worker)
 
-    def _classes(self, names: Mapping[str, Value]) -> set[str]:
-        steps = {name: value.step for name, value in names.items() if isinstance(value.step, Statement)}
-        return {name for name, step in steps.items() if isinstance(step.tree.body[-1], ast.ClassDef)}
+    def _check_modules(self, statement: Statement, read: Mapping[str, Value], worker: _Worker | None) -> None:
+        """Refuses an assignment to a module's attribute in the notebook, if a task then uses that module as it was."""
+        for name, value in read.items():
+            module, node = value.imported.partition(".")[0], self.usages[statement].sets.get(name)
+            if not module or module in sys.stdlib_module_names or module == "matplotlib":
+                continue
+            if node and not worker:
+                self._altered[module] = statement.place_of(node)
+            elif node:
+                self._altered.pop(module, None)
+            elif worker and module in self._altered:
+                cause = f"This changes {module} only in the notebook, but in a job the task cells share that module."
+                self._report.refuse(self._altered[module], cause, "Do the same in a task cell, or pass the value on.")
 
     def _push(self, push: Copy) -> None:
         if missing := [name for name in push.names if name not in self._notebook]:
@@ -189,7 +163,7 @@ class Namespaces:
             values = [self._read(name, pull, worker) for worker in workers]
             if not all(values):
                 self._refuse_undefined(name, pull, None, workers[0])
-            value = self.copied[pull][name] = values[0] or Value(pull)
+            value = values[0] or Value(pull)
             is_plain = all(each and each.is_plain for each in values)
             self.copied[pull][name] = replace(value, is_plain=is_plain)
             self._bind(name, Value(pull, is_object=value.is_object, is_plain=is_plain), None)

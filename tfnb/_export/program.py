@@ -104,9 +104,8 @@ def _without_needless_passes(statement: Statement) -> str:
 
 
 def _comments_above(node: ast.stmt, block: Block) -> Block | None:
-    above = block.text.split("\n")[: node.lineno - 1]
-    comments = "\n".join(line for line in above if line.strip() != "\\").rstrip()
-    return replace(block, text=comments + "\n", headers=()) if comments else None
+    comments = statements.comments_in(block.text.split("\n")[: node.lineno - 1])
+    return replace(block, text=comments, headers=()) if comments else None
 
 
 def _without_repeated_imports(blocks: Sequence[Block], imports: set[str], code: ast.Module) -> Iterator[Block]:

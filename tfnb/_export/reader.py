@@ -77,7 +77,7 @@ class Reader:
     def __init__(self, report: Report, shape: Shape | None) -> None:
         self.steps: list[Step] = []
         self.cluster = NotebookCluster(shape)
-        self.imports = Imports()
+        self.imports = Imports([ast.parse("import tfnb")])  # also if the cell that imports it is left out
         self.files: dict[str, str] = {}  # from %%writefile
         self.lost: dict[str, str] = {}  # names that the program lacks, each with the reason; none if that was refused
         self._report = report

@@ -95,8 +95,14 @@ def split(lines: Sequence[str], place: Place) -> Iterator[Statement | Comment]:
                 end += 1
             yield Statement(place + start, "\n".join(lines[start:end]) + "\n")
             start = end
-    if rest := "\n".join(lines[start:]).rstrip():
-        yield Comment(place + start, rest + "\n")
+    if rest := comments_in(lines[start:]):
+        yield Comment(place + start, rest)
+
+
+def comments_in(lines: Iterable[str]) -> str:
+    """The text of lines that hold no statement; empty if they hold no comment either."""
+    text = "\n".join(line for line in lines if line.strip() != "\\").rstrip()
+    return text and f"{text}\n"
 
 
 def edited(text: str, edits: Edits) -> str:

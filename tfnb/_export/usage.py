@@ -24,6 +24,7 @@ class Usage:
     reads: dict[str, ast.Name] = field(default_factory=dict)  # before it has bound them itself
     binds: set[str] = field(default_factory=set)
     changes: set[str] = field(default_factory=set)  # in place
+    sets: dict[str, ast.AST] = field(default_factory=dict)  # of those, the ones that it assigns an attribute or item of
     later_reads: dict[str, ast.Name] = field(default_factory=dict)
     later_changes: set[str] = field(default_factory=set)
     later_binds: set[str] = field(default_factory=set)  # under a global statement
@@ -142,6 +143,7 @@ class _Visitor(ast.NodeVisitor):
         body: list[Any] = node.body if isinstance(node.body, list) else [node.body]
         parameters = [child for child in ast.iter_child_nodes(node.args) if isinstance(child, ast.arg)]
         self._visit_all([*getattr(node, "decorator_list", ()), *node.args.defaults, *node.args.kw_defaults])
+        self._visit_all([*(parameter.annotation for parameter in parameters), getattr(node, "returns", None)])
         names = frozenset(parameter.arg for parameter in parameters)
         declared = frozenset(name for own in _own_nodes(body) if isinstance(own, ast.Global) for name in own.names)
         self.usage.unrenamable |= declared
@@ -170,8 +172,7 @@ class _Visitor(ast.NodeVisitor):
         self._visit_all([node.value, *node.targets])
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
-        if node.value:
-            self._visit_all([node.value, node.target])
+        self._visit_all([node.value, None if self._is_later else node.annotation, node.value and node.target])
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> None:
         self._visit_all([node.value, node.target])
@@ -188,6 +189,8 @@ class _Visitor(ast.NodeVisitor):
     def visit_Attribute(self, node: ast.Attribute | ast.Subscript) -> None:
         if not isinstance(node.ctx, ast.Load):
             self._change(node)
+            if not self._scopes:
+                self.usage.sets.setdefault(root_name(node), node)
         self.generic_visit(node)
 
     visit_Subscript = visit_Attribute
