@@ -188,6 +188,23 @@ TRANSLATIONS = {
         def use(it: Base): return Config.rate
         """,
     ),
+    "the notebook's seed does not reach the tasks": (
+        """
+        from keras.utils import set_random_seed
+        set_random_seed(1)
+        ---
+        %%tftask
+        x = tf.random.normal([])
+        """,
+        """
+        from keras.utils import set_random_seed
+        set_random_seed(1)
+        task.barrier()
+        task.swap_random_state()
+        tf.random.set_seed(None)  # the seed above did not reach the notebook's tasks
+        x = tf.random.normal([])
+        """,
+    ),
     "a file that the chief reads is there first": (
         """
         %%tftask
@@ -382,6 +399,7 @@ def test_all_refusals_come_at_once_and_count_markdown_cells_too():
         ([f"{STRATEGY}\nd = task.shard(1).batch(2)\nd = d.repeat()\nstrategy.experimental_distribute_dataset(d)"], []),
         ([f"{STRATEGY}\nd = task.shard(1)\nd = [2]\nstrategy.experimental_distribute_dataset(d)"], ["sharder"]),
         ([f"{STRATEGY}\ndef f(d): strategy.experimental_distribute_dataset(d)\nf(task.shard(1))"], ["sharder"]),
+        ([f"{STRATEGY}\nme = task\nstrategy.experimental_distribute_dataset(me.shard(1))"], ["sharder"]),
         (["layer = tf.keras.layers.Normalization()\n%tfpush layer"], ["gather"]),
         (["x = tf.keras.utils.to_categorical([1])\n%tfpush x"], []),
         (["def make(): return lambda: 1\nf = make()\n%tfpush f"], ["gather"]),

@@ -9,7 +9,7 @@ from .statements import Statement, Step, is_empty, statements_in
 from .syntax import DEFINITIONS, Imports, calls_in, last_name
 from .values import is_inert
 
-_OF_TENSORFLOW = {"set_seed", "set_random_seed"}
+_PLAIN, _ALL = "plain", "all"
 
 
 def is_seed(statement: Statement, imports: Imports) -> bool:
@@ -17,8 +17,9 @@ def is_seed(statement: Statement, imports: Imports) -> bool:
 
 
 def _seeds(statements: Sequence[Statement], imports: Imports) -> set[str]:
-    calls = (call for statement in statements for call in calls_in(statement.tree, "seed", *_OF_TENSORFLOW))
-    return {last_name(call) for call in calls if imports.dotted(call.func)}
+    """The kinds of seed that they set. Any function but Python's and NumPy's ``seed`` may set TensorFlow's too."""
+    calls = (call for statement in statements for call in calls_in(statement.tree) if imports.dotted(call.func))
+    return {_PLAIN if name == "seed" else _ALL for name in map(last_name, calls) if "seed" in name}
 
 
 def swaps(steps: Sequence[Step], names: Namespaces, imports: Imports, report: Report) -> dict[Step, str]:
@@ -35,11 +36,11 @@ def swaps(steps: Sequence[Step], names: Namespaces, imports: Imports, report: Re
             lines[run[0]] = "task.swap_random_state()\n"
         # TensorFlow's state can't be put aside.
         if last[0].on:
-            tasks_have_seed |= bool(seeds[number] & _OF_TENSORFLOW)
-        elif seeds[number] & _OF_TENSORFLOW and not seeds[number + 1] & _OF_TENSORFLOW:
+            tasks_have_seed |= _ALL in seeds[number]
+        elif _ALL in seeds[number] - seeds[number + 1]:
             lines[run[0]] += "tf.random.set_seed(None)  # the seed above did not reach the notebook's tasks\n"
             if tasks_have_seed:
-                setter = next(it for it in last if _seeds([it, *names.called[it]], imports) & _OF_TENSORFLOW)
+                setter = next(it for it in last if _ALL in _seeds([it, *names.called[it]], imports))
                 cause = "In a job, this seed would replace the one that a task cell has set."
                 report.refuse(setter.place_of(), cause, "Set the tasks' seed again in the next task cell.")
     return lines

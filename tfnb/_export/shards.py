@@ -10,7 +10,9 @@ DISTRIBUTE = "experimental_distribute_dataset"
 
 
 def takes_shards(tree: ast.AST) -> bool:
-    return any(map(_is_shard_method, ast.walk(tree)))
+    """Whether it uses ``task.shard``, also under another name for the task. A dataset's own takes two arguments."""
+    has_one_argument = (len(call.args) + len(call.keywords) == 1 for call in calls_in(tree, "shard"))
+    return any(has_one_argument) or any(map(_is_shard_method, ast.walk(tree)))
 
 
 def _is_shard_method(node: ast.AST) -> bool:
