@@ -12,6 +12,7 @@ dependencies:
   - jupyterlab>=4
   - matplotlib-base
   - nbval>=0.11
+  - numpy<2.6
   - psutil>=6
   - scikit-learn
   - pip
