@@ -1,8 +1,9 @@
-"""The fixtures that the SSH tests share. Each module supplies its own `module_kernel`."""
+"""The fixtures that the tests on several hosts share. Each module supplies its own `module_kernel`."""
 
 import pytest
 
 from ..support.hosts import Network
+from ..support.slurm import Slurm
 
 
 @pytest.fixture(scope="module")
@@ -11,6 +12,11 @@ def network():
     with Network() as network:
         network.ssh = network.start_sshd()
         yield network
+
+
+@pytest.fixture(scope="module")
+def slurm(network):
+    return Slurm(network)
 
 
 @pytest.fixture

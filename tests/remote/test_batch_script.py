@@ -11,7 +11,7 @@ import pytest
 import tfnb
 from tfnb._export import slurm as batch_script
 
-from ..support.hosts import ADDRESSES, Network
+from ..support.hosts import ADDRESSES
 from ..support.job_folder import BatchJob, make_job, reports, write_folder
 from ..support.kernel import wait_for
 from ..support.slurm import Layout, Slurm
@@ -30,17 +30,6 @@ FRUGAL = Layout(
     PartitionName=main Nodes=frugal-b Default=YES MaxTime=60 State=UP
     """,
 )
-
-
-@pytest.fixture(scope="module")
-def network():
-    with Network() as network:
-        yield network
-
-
-@pytest.fixture(scope="module")
-def slurm(network):
-    return Slurm(network)
 
 
 @pytest.fixture

@@ -12,21 +12,14 @@ import pytest
 import tfnb
 
 from ..support import training_notebooks as notebooks
-from ..support.hosts import ADDRESSES, Network
+from ..support.hosts import ADDRESSES
 from ..support.job_folder import BatchJob
 from ..support.kernel import TIMEOUT, Kernel, user_environment, wait_for
 from ..support.notebooks import cells_of, write_notebook
 from ..support.search_path import search_path
-from ..support.slurm import Slurm
 
 JUPYTER = ("IPython", "ipykernel", "ipyparallel", "ipywidgets", "anywidget", "jupyter_client", "nbformat", "zmq")
 pytestmark = pytest.mark.timeout(400)
-
-
-@pytest.fixture(scope="module")
-def hosts():
-    with Network() as network:
-        yield network
 
 
 @pytest.fixture(scope="module")
@@ -39,8 +32,8 @@ def module_kernel():
 class Job:
     """A notebook's export, with only the packages of its requirements file, as far as tfnb and Jupyter go."""
 
-    def __init__(self, hosts, folder, cells):
-        self.hosts, self.folder, self.cells = hosts, folder / "job", cells_of(cells)
+    def __init__(self, network, folder, cells):
+        self.network, self.folder, self.cells = network, folder / "job", cells_of(cells)
         self.notebook = write_notebook(folder / "notebook" / "train me.ipynb", cells)
         self.notebook.with_name("data.py").write_text(notebooks.DATA)
         self.shape = tfnb.export(self.notebook, self.folder).shape
@@ -71,7 +64,7 @@ class Job:
             for task in reversed(tasks):
                 environment["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": task[0], "index": task[1]}})
                 environment |= {"VICTIM": str(processes[victim, 0].pid)} if (victim, 0) in processes else {}
-                command = [*self.hosts.prefix(places[task][0]), sys.executable, "train.py"]
+                command = [*self.network.prefix(places[task][0]), sys.executable, "train.py"]
                 with logs[task].open("w") as log:
                     processes[task] = subprocess.Popen(
                         command, cwd=self.folder, env=environment, stdout=log, stderr=log
@@ -106,14 +99,14 @@ def assert_equal_weights(found, expected):
     assert found == expected and found["accuracy"] > 0.8
 
 
-def test_fit_under_all_reduce(hosts, kernel, tmp_path):
-    job = Job(hosts, tmp_path, notebooks.ALL_REDUCE_FIT)
+def test_fit_under_all_reduce(network, kernel, tmp_path):
+    job = Job(network, tmp_path, notebooks.ALL_REDUCE_FIT)
     assert job.shape == {"worker": 2}
     assert_equal_weights(job.result_after_a_kill(), job.result_of_notebook(kernel))
 
 
-def test_a_custom_loop_under_all_reduce_needs_no_tfnb(hosts, kernel, tmp_path):
-    job = Job(hosts, tmp_path, notebooks.ALL_REDUCE_LOOP)
+def test_a_custom_loop_under_all_reduce_needs_no_tfnb(network, kernel, tmp_path):
+    job = Job(network, tmp_path, notebooks.ALL_REDUCE_LOOP)
     found = job.result_after_a_kill()
     assert found["rows"] == 901 and "worker:1 step=3 rows=901" in job.output
     assert not list(job.folder.glob("*.whl"))
@@ -121,8 +114,8 @@ def test_a_custom_loop_under_all_reduce_needs_no_tfnb(hosts, kernel, tmp_path):
 
 
 @pytest.mark.parametrize("cells", [notebooks.SERVERS_FIT, notebooks.SERVERS_LOOP], ids=["fit", "loop"])
-def test_parameter_servers(hosts, kernel, tmp_path, cells):
-    job = Job(hosts, tmp_path, cells)
+def test_parameter_servers(network, kernel, tmp_path, cells):
+    job = Job(network, tmp_path, cells)
     found, expected = job.result_after_a_kill(), job.result_of_notebook(kernel)
     assert job.output.count("The chief has finished.") == sum(job.shape.values()) - 1
     assert bool(list(job.folder.glob("*.whl"))) == (cells == notebooks.SERVERS_FIT)
@@ -130,15 +123,15 @@ def test_parameter_servers(hosts, kernel, tmp_path, cells):
     assert found == expected
 
 
-def test_the_notebook_and_the_tasks_keep_their_own_names_and_random_numbers(hosts, kernel, tmp_path):
-    job = Job(hosts, tmp_path, notebooks.NAMESPACES)
+def test_the_notebook_and_the_tasks_keep_their_own_names_and_random_numbers(network, kernel, tmp_path):
+    job = Job(network, tmp_path, notebooks.NAMESPACES)
     found = job.result()
     assert found["own numbers"] == found["same data"] == [True, True]
     assert found == job.result_of_notebook(kernel)
 
 
-def test_the_chief_finishes_and_exits_although_a_worker_has_died(hosts, tmp_path):
-    job = Job(hosts, tmp_path, notebooks.SERVERS_FIT)
+def test_the_chief_finishes_and_exits_although_a_worker_has_died(network, tmp_path):
+    job = Job(network, tmp_path, notebooks.SERVERS_FIT)
     assert job.run(victim="worker", KILL_IN_EPOCH="2") == [0, -signal.SIGKILL, 0, 0]
     assert job.epochs() == [0, 1, 2, 3]
 
@@ -151,22 +144,24 @@ def test_the_chief_finishes_and_exits_although_a_worker_has_died(hosts, tmp_path
     ],
     ids=["all-reduce", "servers"],
 )
-def test_a_tf_config_for_the_other_style_is_refused(hosts, tmp_path, cells, jobs, words):
-    job = Job(hosts, tmp_path, cells)
+def test_a_tf_config_for_the_other_style_is_refused(network, tmp_path, cells, jobs, words):
+    job = Job(network, tmp_path, cells)
     config = {"cluster": {name: ["localhost:2222"] for name in jobs}, "task": {"type": "worker", "index": 0}}
-    command = [*hosts.prefix("a"), sys.executable, job.folder / "train.py"]
+    command = [*network.prefix("a"), sys.executable, job.folder / "train.py"]
     environment = user_environment(tmp_path, TF_CONFIG=json.dumps(config))
     ended = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=TIMEOUT)
     assert ended.returncode == 1 and words in ended.stderr
 
 
-def test_sbatch_runs_it_on_two_nodes_fails_with_a_task_and_resumes(hosts, tmp_path):
-    job, slurm = Job(hosts, tmp_path, notebooks.SERVERS_FIT), Slurm(hosts)
+def test_sbatch_runs_it_on_two_nodes_fails_with_a_task_and_resumes(network, slurm, tmp_path):
+    job = Job(network, tmp_path, notebooks.SERVERS_FIT)
     variables = {"PYTHONPATH": search_path(job.packages)}
     for kill, state, epochs in [("2", "FAILED", ["0", "1"]), ("", "COMPLETED", ["2", "3"])]:
-        with BatchJob(hosts, slurm, job.folder, "--nodes=2", KILL_IN_EPOCH=kill, **variables) as batch:
+        with BatchJob(network, slurm, job.folder, "--nodes=2", KILL_IN_EPOCH=kill, **variables) as batch:
             assert batch.wait(1.5 * TIMEOUT) == state, batch.output
         assert re.findall(r"\[chief:0\] began epoch (\d)", batch.output) == epochs, batch.output
         assert set(re.findall(r"\] On (\w) at", batch.output)) == {"a", "b"}
-        wait_for(lambda: not [it for host in "ab" for it in hosts.leftovers(host) if isinstance(it, str)], "no process")
+        wait_for(
+            lambda: not [it for host in "ab" for it in network.leftovers(host) if isinstance(it, str)], "no process"
+        )
     assert json.loads((job.folder / "result.json").read_text())["steps"] == 4 * 29

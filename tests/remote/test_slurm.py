@@ -7,7 +7,6 @@ import pytest
 from ..support.hosts import Network
 from ..support.isolation import assert_servers_are_isolated, leaks, probe_command
 from ..support.kernel import wait_for
-from ..support.slurm import Slurm
 
 HOST_TIMEOUT = 8
 
@@ -16,11 +15,6 @@ HOST_TIMEOUT = 8
 def network():
     with Network() as network:
         yield network
-
-
-@pytest.fixture(scope="module")
-def slurm(network):
-    return Slurm(network)
 
 
 def notebook(network, slurm):

@@ -13,21 +13,16 @@ _MOST_NAMED = 4
 
 def values_of(requests: Sequence[TaskRequest]) -> dict[str, Any]:
     """The results by task name."""
-    receivers = {request.slot.name: serialize.Receiver(request.result) for request in requests if request.result}
-    values = {r.slot.name: receivers[r.slot.name].load_whole() if r.result else r.value_text for r in requests}
-    parts = {task: receiver.copies for task, receiver in receivers.items() if receiver.has_variables}
-    if parts := {task: copies for task, copies in parts.items() if copies.parts}:
-        from .._tf.variable_copies import combine
-
-        if names := combine(list(parts.values())):
-            listed = ", ".join(names[:_MOST_NAMED]) + (", ..." if names[_MOST_NAMED:] else "")
-            events.notify(
-                f"These variables hold only what {abbreviate(parts)} saw, because the workers combine them at each "
-                f"read: {listed}. Trainable weights are the same on every worker.\n"
-                "For the combined values, copy the same object from all workers at once, and take any one's: "
-                "leave out --from, or on=."
-            )
-    return values
+    values, senders, names = serialize.unpack_together({r.slot.name: r.result for r in requests if r.result})
+    if names:
+        listed = ", ".join(names[:_MOST_NAMED]) + (", ..." if names[_MOST_NAMED:] else "")
+        events.notify(
+            f"These variables hold only what {abbreviate(senders)} saw, because the workers combine them at each "
+            f"read: {listed}. Trainable weights are the same on every worker.\n"
+            "For the combined values, copy the same object from all workers at once, and take any one's: "
+            "leave out --from, or on=."
+        )
+    return {request.slot.name: values.get(request.slot.name, request.value_text) for request in requests}
 
 
 def note_kept(question: Question) -> None:

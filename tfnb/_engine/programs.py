@@ -22,18 +22,13 @@ def sharder(strategy: Any) -> Callable[[Any], Any]:
 
 def gather(strategy: Any, value: Any) -> dict[str, Any]:
     """Copies of every worker's value, by task name, as ``%tfpull`` makes them. All workers must make the call."""
-    from .._tf.variable_copies import combine
     from . import serialize
 
     workers, resolver = _workers_of(strategy, "gather"), strategy.cluster_resolver
     data, manifest, *buffers = serialize.pack(value)
     name = f"{resolver.task_type or 'worker'}:{resolver.task_id or 0}"
     sent = dict(workers.exchange((name, [data, manifest, *map(bytes, buffers)])))
-    receivers = {name: serialize.Receiver(serialized) for name, serialized in sent.items()}
-    values = {name: receiver.load_whole() for name, receiver in receivers.items()}
-    if parts := [it.copies for it in receivers.values() if it.has_variables and it.copies.parts]:
-        combine(parts)
-    return values
+    return serialize.unpack_together(sent)[0]
 
 
 def _workers_of(strategy: Any, function: str) -> Any:

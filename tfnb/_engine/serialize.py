@@ -29,7 +29,7 @@ _RECEIVER, _NAMESPACE = "<receiver>", "<namespace>"
 
 # A class that travels by value has the same token in every process.
 _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
-_sent_classes: dict[str, type] = {}  # kept alive, because a task sends back only the token
+_sent_classes: set[type] = set()  # kept alive, because a task sends back only the token
 _own_tokens: set[str] = set()  # of the classes that were defined in this process
 
 
@@ -142,7 +142,7 @@ class _Pickler(cloudpickle.Pickler):
             _own_tokens.add(_tokens[kind])
         token = _tokens[kind]
         if self._namespace is not None:
-            _sent_classes[token] = kind
+            _sent_classes.add(kind)
             self.manifest.classes[token] = digests.of_class(kind)
         if self._tensorflow:
             self._tensorflow.keras.note_registration(kind)
@@ -217,7 +217,7 @@ def _fill_class(kind: type, parts: tuple[Receiver, Any, Any, str]) -> None:
 
 def _sent_class(token: str) -> type:
     """The notebook's own class, or a task's copy of it."""
-    return _sent_classes.get(token) or next(kind for kind, its in list(_tokens.items()) if its == token)
+    return next(kind for kind, its in list(_tokens.items()) if its == token)
 
 
 def _bound(kind: type, name: str, instance: object) -> Any:
@@ -246,6 +246,21 @@ def pack(value: Any, namespace: dict[str, Any] | None = None) -> Serialized:
 
 def unpack(serialized: Serialized) -> Any:
     return Receiver(serialized).load_whole()
+
+
+def unpack_together(sent: Mapping[str, Serialized]) -> tuple[dict[str, Any], list[str], list[str]]:
+    """Unpickles what several tasks sent, and combines the variables of which each worker has a part.
+
+    Returns the values by task, the tasks that sent parts, and the variables that could not be combined.
+    """
+    receivers = {task: Receiver(serialized) for task, serialized in sent.items()}
+    values = {task: receiver.load_whole() for task, receiver in receivers.items()}
+    parts = {task: it.copies for task, it in receivers.items() if it.has_variables and it.copies.parts}
+    if not parts:
+        return values, [], []
+    from .._tf.variable_copies import combine
+
+    return values, list(parts), combine(list(parts.values()))
 
 
 def remember_source(filename: str, lines: list[str]) -> None:

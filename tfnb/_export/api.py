@@ -13,7 +13,7 @@ from .job import PROGRAM
 from .notebook import Report
 from .translation import translate
 
-_LABELS = {folders.KEPT: "Kept yours:", folders.UNCHANGED: "Unchanged:"}
+_LABELS = {folders.KEPT: "Kept yours:"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,9 +30,6 @@ class Export:
     shape: Mapping[str, int]
     files: Mapping[str, str]
     notes: tuple[str, ...]
-
-    def __fspath__(self) -> str:
-        return str(self.folder)
 
     def __repr__(self) -> str:
         lines = [f"A job of {Shape(self.shape)} is in {self.folder}"]

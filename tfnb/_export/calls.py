@@ -11,7 +11,6 @@ from .notebook import Report, or_skip
 from .reader import Reader
 from .statements import Statement, literal, statements_in
 from .syntax import IMPORTS, assignment, imported_by, last_name, text_of
-from .usage import usage_of
 
 # What works in any program.
 PLAIN_API = ("Error", "TFConfig", "__version__", "gather", "local_copy", "parse_tf_config", "patch_keras", "sharder")
@@ -53,13 +52,13 @@ class _Translator:
         self._reader, self._report, self._has_coordinator = reader, report, has_coordinator
         self._dotted = reader.imports.dotted
         self._statements = statements_in(reader.steps)
-        self._bound = set().union(*(usage_of(statement.tree).binds for statement in self._statements))
+        self._bound = set().union(*(statement.usage.binds for statement in self._statements))
         assignments = (assignment(node) for statement in self._statements for node in statement.nodes())
         self._clusters = {name for name, value in assignments if self._makes_cluster(value)}
 
     def translate(self, statement: Statement) -> None:
         edits: dict[Any, str] = {}
-        usage = usage_of(statement.tree)
+        usage = statement.usage
         self._globals = {*usage.mentions, *usage.later_mentions}
         self._statement = statement
         pending: list[ast.AST] = [statement.tree]

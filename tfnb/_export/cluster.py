@@ -107,9 +107,7 @@ class NotebookCluster:
         wanted = Device.parse(text, frozenset(self.start.shape.jobs if self.start else ()))
         job = wanted.job
         if job is None and wanted.task is not None:
-            if len(having := [name for name, count in self.shape.jobs.items() if wanted.task < count]) != 1:
-                raise Error(f"{text!r} does not say which job.", f"Add one, as in: worker:{wanted.task}")
-            job = having[0]
+            job = self.shape.job_with_task(wanted.task, text)
         if job not in (None, NOTEBOOK_JOB):
             self.needs.update(select(f"{job}:{wanted.task or 0}", self.shape.names))
         return str(Device("chief" if job == NOTEBOOK_JOB else job, wanted.task, wanted.kind, wanted.index))

@@ -32,7 +32,10 @@ def write(files: Mapping[str, bytes], folder: Path) -> dict[str, str]:
                 "Export to another folder, and compare the two. Or move those files away, and export again.",
             )
         outcomes |= {name: REMOVED for name in before.keys() - after.keys() if found[name] == before[name]}
-        _replace_all({name: files[name] for name in files if outcomes[name] == WRITTEN}, after, before, found, folder)
+        # A file that was there before any export is the user's own, such as a module in the notebook's folder.
+        record = (f"{digest}  {name}\n" for name, digest in after.items() if name in before or found[name] is None)
+        new = {name: data for name, data in files.items() if outcomes[name] == WRITTEN}
+        _replace_all(new | {RECORD: "".join(record).encode(errors="surrogateescape")}, folder)
         for name, outcome in outcomes.items():
             if outcome == REMOVED:
                 (folder / name).unlink()
@@ -49,21 +52,12 @@ def _outcome(found: str | None, exported: str | None, new: str) -> str:
     return KEPT if new == exported else ""
 
 
-def _replace_all(
-    files: Mapping[str, bytes],
-    after: Mapping[str, str],
-    before: Mapping[str, str],
-    found: Mapping[str, str | None],
-    folder: Path,
-) -> None:
+def _replace_all(files: Mapping[str, bytes], folder: Path) -> None:
     """Writes all files aside first, so that a full disk leaves the folder as it was."""
-    # A file that was there before any export is the user's own, such as a module in the notebook's folder.
-    own = {name: digest for name, digest in after.items() if name in before or found[name] is None}
-    record = "".join(f"{digest}  {name}\n" for name, digest in own.items()).encode(errors="surrogateescape")
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f"{RECORD}-", dir=folder) as aside:
-        moves = {Path(aside, str(number)): folder / name for number, name in enumerate([*files, RECORD])}
-        for (source, target), data in zip(moves.items(), [*files.values(), record], strict=True):
+        moves = {Path(aside, str(number)): folder / name for number, name in enumerate(files)}
+        for (source, target), data in zip(moves.items(), files.values(), strict=True):
             source.write_bytes(data)
             target.parent.mkdir(parents=True, exist_ok=True)
         for source, target in moves.items():

@@ -9,10 +9,9 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from .notebook import Place, Report
+from .notebook import SKIP_TAG, Place, Report
 from .statements import Copy, Statement, Step
 from .syntax import IMPORTS, Imports, calls_in, imported_by
-from .usage import Usage, usage_of
 from .values import Value, is_plain, only_shows, value_of
 
 _ALWAYS_THERE = frozenset([*vars(builtins), "__builtins__", "__name__", "tfnb"]) - {"_", "display", "get_ipython"}
@@ -44,20 +43,20 @@ class Namespaces:
         self.copied: dict[Copy, dict[str, Value]] = {}
         self.run_in_notebook: set[Statement] = set()  # the statements whose functions the notebook uses
         self.run_on_tasks: set[Statement] = set()
-        self.usages: dict[Statement, Usage] = {}
         self._given = {name: Value(None, imports.names.get(name, name), is_fixed=True) for name in given}
         self._notebook = {name: value for name, value in self._given.items() if name != "task"}
         self._workers = {name: _Worker(dict(self._given), dict(self._given)) for name in workers}
         self._lost, self._imports, self._report = lost, imports, report
         self._altered: dict[str, Place] = {}  # the modules whose attributes the notebook has set
+        self._bound_by_functions: set[str] = set()
         self._knows_all_names = True
 
     def follow(self, steps: Iterable[Step]) -> None:
         for step in steps:
             self.sources[step] = set()
             if isinstance(step, Statement):
-                self.usages[step] = usage_of(step.tree)
-                self._knows_all_names &= not self.usages[step].binds & {"*", "annotations"} and not any(
+                self._bound_by_functions |= step.usage.later_binds
+                self._knows_all_names &= not step.usage.binds & {"*", "annotations"} and not any(
                     isinstance(call.func, ast.Name) for call in calls_in(step.tree, *_HIDES_NAMES)
                 )
                 for worker in [self._workers[name] for name in step.on.names] if step.on else [None]:
@@ -90,11 +89,11 @@ class Namespaces:
             value = self._names(worker).get(name)
             for function in sorted(value.functions - functions if value else (), key=lambda it: it.place):
                 functions.add(function)
-                found += [later for later in self.usages[function].later_reads if later not in found]
+                found += [later for later in function.usage.later_reads if later not in found]
         return found, functions
 
     def _run(self, statement: Statement, worker: _Worker | None) -> None:
-        usage, names = self.usages[statement], self._names(worker)
+        usage, names = statement.usage, self._names(worker)
         self._require_defined(statement, worker)
         reached, functions = self._reach(usage.reads, worker)
         (self.run_on_tasks if worker else self.run_in_notebook).update(functions)
@@ -113,7 +112,7 @@ class Namespaces:
 
     def _change(self, statement: Statement, read: Mapping[str, Value], new: Value, worker: _Worker | None) -> None:
         """Notes what the statement and its functions change in place, or bind under a global statement."""
-        usage, called = self.usages[statement], [self.usages[function] for function in self.called[statement]]
+        usage, called = statement.usage, [function.usage for function in self.called[statement]]
         changed = usage.changes.union(*(each.later_changes for each in called))
         if any(each.changes_arguments for each in called):
             changed |= {it.id for call in calls_in(statement.tree) for it in call.args if isinstance(it, ast.Name)}
@@ -132,7 +131,7 @@ class Namespaces:
     def _check_modules(self, statement: Statement, read: Mapping[str, Value], worker: _Worker | None) -> None:
         """Refuses an assignment to a module's attribute in the notebook, if a task then uses that module as it was."""
         for name, value in read.items():
-            module, node = value.imported.partition(".")[0], self.usages[statement].sets.get(name)
+            module, node = value.imported.partition(".")[0], statement.usage.sets.get(name)
             if not module or module in sys.stdlib_module_names or module == "matplotlib":
                 continue
             if node and not worker:
@@ -171,19 +170,16 @@ class Namespaces:
     def _require_defined(self, statement: Statement, worker: _Worker | None) -> None:
         if any(isinstance(node, ast.Try) for node in statement.nodes()):
             return
-        usage, names = self.usages[statement], self._names(worker)
+        usage, names = statement.usage, self._names(worker)
         is_loop = any(isinstance(node, ast.For | ast.While) for node in statement.nodes())
         for name, node in usage.reads.items():
-            if name not in names and not (is_loop and name in usage.binds) and not self._is_made_by_function(name):
+            if name not in names and not (is_loop and name in usage.binds) and name not in self._bound_by_functions:
                 self._refuse_undefined(name, statement, node, worker)
-
-    def _is_made_by_function(self, name: str) -> bool:
-        return any(name in usage.later_binds for usage in self.usages.values())
 
     def _check_functions(self) -> None:
         known = set(self._notebook).union(*(worker.own for worker in self._workers.values()))
         for function in self.run_in_notebook | self.run_on_tasks:
-            for name, node in self.usages[function].later_reads.items():
+            for name, node in function.usage.later_reads.items():
                 if name in self._lost and name not in known:
                     self._refuse_undefined(name, function, node, None)
 
@@ -194,7 +190,7 @@ class Namespaces:
         if name in self._lost:
             cause, fix = (
                 f"`{name}` comes from {self._lost[name]}.",
-                "Leave out this cell too, with the tag skip-export.",
+                f"Leave out this cell too, with the tag {SKIP_TAG}.",
             )
         elif worker and name in self._notebook and self._notebook[name].imported:
             cause, fix = f"Only the notebook has imported `{name}`.", "Import it in the task cell too."

@@ -3,63 +3,25 @@
 import ast
 import contextlib
 import re
-import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any
 
 from .._errors import Error
 from .._ipython.syntax import as_python
-from .._magics import line as magic_line
 from .._magics.cluster import tfcluster
 from .._magics.device import tfdevice
 from .._magics.tasks import tfpull, tfpush, tftask
 from .._spec.command import is_python_name
 from .._spec.shape import Shape
-from . import statements
+from . import magics, statements
 from .cluster import NotebookCluster, Start
+from .constants import Constants
 from .notebook import SKIP_TAG, Cell, Place, Report, or_skip
 from .statements import Comment, Copy, Statement, Step, Tasks, literal
-from .syntax import Imports, assignment, calls_in, last_name, literal_value, text_of
+from .syntax import Imports, calls_in, last_name
 from .usage import usage_of
-
-_LOOKING_CELL_MAGICS = ("tfplacement", "tfprofile", "time", "capture", "prun")
-_LOOKING_LINE_MAGICS = (
-    *("tfbench", "tfforecast", "tfnet", "tfvars", "aimport", "autoreload", "config", "matplotlib", "pdb", "pinfo"),
-    *(
-        "pinfo2",
-        "precision",
-        "pwd",
-        "ls",
-        "tensorboard",
-        "who",
-        "who_ls",
-        "whos",
-        "xmode",
-        "pip",
-        "conda",
-        "mamba",
-        "uv",
-    ),
-)
-_LOOKING_COMMANDS = ("status", "logs", "config", "stack", "last")
-_TEXT_MAGICS = ("markdown", "html", "latex", "svg")
-_EXTENSIONS = ("tfnb", "autoreload", "tensorboard")
-_OTHER_WAYS = {
-    "cd": "Put the folder before each path",
-    "run": "Import the file as a module",
-    "timeit": "To run it once, use %time",
-    "tfdebug": "",
-    "tfrun": "Give that script to the scheduler as it is",
-}
-_NEEDLESS_COMMAND = re.compile(
-    r"\s*(?:(?:python3?|\{sys\.executable\}) -m |uv )?"
-    r"(?:(?:pip3?|conda|mamba) install|tfnb export|nvidia-smi)\b(?:[^;&|>'\"]|'[^']*'|\"[^\"]*\")*"
-)
-_KEPT_RESULT = re.compile(r"(?:^|\s)(?:-o\s*|--output[\s=]+)(\w+)")
-_COMMENT_WIDTH, _LONGEST_COMMENT = 118, 140  # a line that its author has wrapped already stays as it is
 
 
 @dataclass
@@ -81,14 +43,14 @@ class Reader:
         self.files: dict[str, str] = {}  # from %%writefile
         self.lost: dict[str, str] = {}  # names that the program lacks, each with the reason; none if that was refused
         self._report = report
-        self._constants: dict[str, Any] = {}
+        self._constants = Constants()
         self._background: Place | None = None
 
     def read(self, cell: Cell) -> None:
         if SKIP_TAG in cell.tags:
             self._lose_names(cell, f"cell {cell.number}, which is tagged {SKIP_TAG}")
         elif not cell.is_code:
-            self._comment(cell.place(1), cell.lines)
+            self.steps += statements.as_comment(cell.lines, cell.place(1))
         else:
             before = self._report.count
             if "raises-exception" in cell.tags:
@@ -115,17 +77,8 @@ class Reader:
                 self.lost = dict.fromkeys(usage_of(statements.parse("\n".join(lines))).binds, reason) | self.lost
 
     def _lose_result(self, magic: str, line: str, place: Place) -> None:
-        names = re.findall(r"(?<!\S)(\w+)", line) if magic == "%%capture" else _KEPT_RESULT.findall(line)
+        names = magics.names_kept_by(magic, line)
         self.lost = dict.fromkeys(names, f"{magic} in {place}, which a job does not run") | self.lost
-
-    def _comment(self, place: Place, lines: Sequence[str]) -> None:
-        text = re.sub(r"[\0\ud800-\udfff]", "\ufffd", "\n".join(lines)).strip("\n")
-        wrap = textwrap.TextWrapper(_COMMENT_WIDTH, break_long_words=False, break_on_hyphens=False).wrap
-        if text.strip():
-            parts = (
-                part for line in text.splitlines() for part in (wrap(line) if len(line) > _LONGEST_COMMENT else [line])
-            )
-            self.steps.append(Comment(place, "".join(f"# {part}".rstrip() + "\n" for part in parts)))
 
     def _read_code(self, cell: Cell) -> None:
         header, body = _Header(), 0
@@ -155,21 +108,21 @@ class Reader:
             self._task_cell(line, place, header)
         elif name == "tfdevice":
             header.scope = self._device_scope(line, place)
-        elif name in _LOOKING_CELL_MAGICS:
+        elif name in magics.LOOKING_CELLS:
             self._lose_result(f"%%{name}", line, place)
         elif name == "writefile":
-            self._write_file(line, place.lines[place.line :])
-        elif name in _TEXT_MAGICS:
-            self._comment(place, place.lines[place.line :])
+            magics.write_file(self.files, line, place.lines[place.line :])
+        elif name in magics.TEXT_CELLS:
+            self.steps += statements.as_comment(place.lines[place.line :], place)
         else:
-            raise Error(f"%%{name} has no meaning in a program.", or_skip(_OTHER_WAYS.get(name, "Write it in Python")))
-        return name not in ("writefile", *_TEXT_MAGICS)
+            raise magics.no_meaning(f"%%{name}")
+        return name not in ("writefile", *magics.TEXT_CELLS)
 
     def _read_statement(self, statement: Statement) -> None:
         self.imports.add(statement.tree)
         edits, copies = {}, []
         for node in statement.nodes():
-            if isinstance(node, ast.Expr | ast.Assign) and _is_magic(node.value):
+            if isinstance(node, ast.Expr | ast.Assign) and magics.is_magic(node.value):
                 edits[node] = "pass"  # also if it is refused, so that it is refused only once
                 with self._refusing(statement.place_of(node)):
                     translated = self._line_magic(statement, node)
@@ -187,7 +140,8 @@ class Reader:
         if self._background and (copies or not statements.is_empty(statement)):
             cause = "This runs in the background while later code runs, but a program does one thing at a time."
             self._report.refuse(self._background, cause, "Leave out --background, or put %tfwait in the next cell.")
-        self._note_constants(statement)
+        if not statement.on:
+            self._constants.follow(statement)
         self.steps += [statement, *copies]
 
     def _require_program(self, statement: Statement) -> None:
@@ -199,37 +153,17 @@ class Reader:
             fix = or_skip("Use asyncio.run" if re.search("await|async", error.msg) else "Mend it")
             self._report.refuse(statement.place_of(error), f"A program can't run this: {error.msg}.", fix)
 
-    def _note_constants(self, statement: Statement) -> None:
-        if not statement.on:
-            usage, (name, value) = usage_of(statement.tree), assignment(statement.tree.body[-1])
-            for changed in usage.binds | usage.changes | usage.later_binds | usage.later_changes:
-                self._constants.pop(changed, None)
-            with contextlib.suppress(ValueError):
-                self._constants[name] = literal_value(value)
-
-    def _words(self, line: str) -> list[str]:
-        magic_line.split(line.replace("{", "(").replace("}", ")"), {})  # for its error about quotes
-        try:
-            return magic_line.split(line, {"__builtins__": {}, **self._constants})
-        except Error:
-            raise Error(
-                "A value in braces is known only when the notebook runs.",
-                "Write it out, or use a name that an earlier line sets to a literal, as in: WORKERS = 2",
-            ) from None
-
     def _line_magic(self, statement: Statement, node: Any) -> str | Copy | None:
         """What a line magic or a shell command becomes; None if a program has no use for it."""
         place, arguments = statement.place_of(node), [argument.value for argument in node.value.args]
         if last_name(node.value) != "run_line_magic":
-            if _NEEDLESS_COMMAND.fullmatch(arguments[0]) and isinstance(node, ast.Expr):
+            if magics.is_needless_command(arguments[0]) and isinstance(node, ast.Expr):
                 return None
             raise Error("A program has no shell commands.", or_skip("Use subprocess.run(..., check=True)"))
         name, line = arguments
-        first = next(iter(line.partition("#")[0].split()), "status")
         if isinstance(node, ast.Assign):
             raise Error(f"A program has no result of %{name}.", or_skip("Write it in Python"))
-        is_extension = name in ("load_ext", "reload_ext") and first in _EXTENSIONS
-        if name in _LOOKING_LINE_MAGICS or is_extension or (name == "tfcluster" and first in _LOOKING_COMMANDS):
+        if magics.is_needless(name, line):
             self._lose_result(f"%{name}", line, place)
             return None
         if name == "time":
@@ -238,12 +172,12 @@ class Reader:
         if name in ("env", "set_env"):
             return self._environment(line, statement, place)
         if name not in ("tfcluster", "tfwait", "tfpush", "tfpull"):
-            raise Error(f"%{name} has no meaning in a program.", or_skip(_OTHER_WAYS.get(name, "Write it in Python")))
+            raise magics.no_meaning(f"%{name}")
         if statement.on or node not in statement.tree.body:
             where = "a task cell" if statement.on else "a loop, a function or another block"
             raise Error(f"%{name} stands in {where}.", "Move it to the top level of an ordinary cell.")
         if name == "tfcluster":
-            self._cluster_command(first, line, place)
+            self._cluster_command(magics.first_word(line), line, place)
         elif name == "tfwait":
             self._background = None
         else:
@@ -262,7 +196,7 @@ class Reader:
     def _cluster_command(self, word: str, line: str, place: Place) -> None:
         if word == "start":
             command = next(command for command in tfcluster.command.subcommands if command.word == word)
-            given = command.parse(self._words(line)[1:])
+            given = command.parse(self._constants.words(line)[1:])
             self.cluster.begin(Start.from_line(given), place, given.replace)
         elif word == "connect":
             self.cluster.connect(place)
@@ -272,12 +206,6 @@ class Reader:
             raise Error(f"`%tfcluster {word}` has no meaning in a job, whose tasks are the scheduler's.", or_skip())
 
     def _start_by_call(self, statement: Statement, call: ast.Call) -> None:
-        def value(node: ast.expr) -> Any:
-            try:
-                return self._constants[node.id] if isinstance(node, ast.Name) else literal_value(node)
-            except (KeyError, ValueError):
-                raise Error("An argument is known only when the notebook runs.", "Write out its value.") from None
-
         if statement.on or not any(getattr(node, "value", None) is call for node in statement.tree.body):
             raise Error(
                 "This starts a cluster inside other code.", "Give it a line of its own: cluster = tfnb.start(...)"
@@ -285,12 +213,12 @@ class Reader:
         if self.imports.dotted(call.func) == "tfnb.connect":
             self.cluster.connect(statement.place_of(call))
         else:
-            keywords = {str(keyword.arg): value(keyword.value) for keyword in call.keywords}
-            start = Start.from_call(list(map(value, call.args)), keywords)
+            keywords = {str(keyword.arg): self._constants.argument(keyword.value) for keyword in call.keywords}
+            start = Start.from_call(list(map(self._constants.argument, call.args)), keywords)
             self.cluster.begin(start, statement.place_of(call), bool(keywords.get("replace")))
 
     def _task_cell(self, line: str, place: Place, header: _Header) -> None:
-        given = tftask.command.parse(self._words(line))
+        given = tftask.command.parse(self._constants.words(line))
         if given.tf1:
             other_way = "Write it as a script, and try that with %tfrun --tf1"
             raise Error("TF1 graphs on several tasks can't be exported.", or_skip(other_way))
@@ -299,22 +227,22 @@ class Reader:
         header.on, header.background = self.cluster.tasks(given.text), place if given.background else None
 
     def _copy(self, magic: str, line: str, place: Place) -> Copy:
-        given = (tfpush if magic == "tfpush" else tfpull).command.parse(self._words(line))
+        given = (tfpush if magic == "tfpush" else tfpull).command.parse(self._constants.words(line))
         names = tuple(given.text.replace(",", " ").split())
         if odd := [word for word in names if not is_python_name(word)]:
             raise Error(f"{odd[0]!r} is not a Python name.", "Give the value a name of its own first.")
         if magic == "tfpush":
             return Copy(place, "push", names, self.cluster.tasks(" ".join(given.to or ())))
-        self._constants = {name: value for name, value in self._constants.items() if name not in names}
+        self._constants.forget(names)
         return Copy(place, "pull", names, self.cluster.tasks(" ".join(given.on or ())))
 
     def _device_scope(self, line: str, place: Place) -> str:
-        given = tfdevice.command.parse(self._words(line))
+        given = tfdevice.command.parse(self._constants.words(line))
         scopes = [f"tf.device({literal(self.cluster.device(given.text))})"]
         if given.graph is not None:
             if not is_python_name(given.graph):
                 raise Error(f"{given.graph!r} can't be the name of a graph.", "Give a Python name.")
-            if not any(given.graph in usage_of(it.tree).binds for it in statements.statements_in(self.steps)):
+            if not any(given.graph in it.usage.binds for it in statements.statements_in(self.steps)):
                 self.steps.append(Statement(place, f"{given.graph} = tf.Graph()\n"))
             scopes.insert(0, f"{given.graph}.as_default()")
         if given.variables:
@@ -328,28 +256,3 @@ class Reader:
                 "weights, so it sends more. ParameterServerStrategy does keep them there."
             )
         return f"with {', '.join(scopes)}:"
-
-    def _write_file(self, line: str, lines: Sequence[str]) -> None:
-        name, appends = re.subn(r"^(?:-a|--append)\s+", "", line.strip())
-        path = PurePosixPath(name.strip("\"'"))
-        if not path.name or path.is_absolute() or ".." in path.parts or re.search(r"^[~-]|[${\0]", str(path)):
-            raise Error(
-                "The export writes only a file with a plain path inside its folder.", or_skip("Give such a path")
-            )
-        if appends and str(path) not in self.files:
-            raise Error("No earlier cell writes the file that this adds to.", or_skip("Write it in one cell"))
-        text = "\n".join(lines).removesuffix("\n") + "\n"
-        if not appends and self.files.get(str(path), text) != text:
-            raise Error(
-                "An earlier cell gives this file another text, and the job has one.", or_skip("Keep one of them")
-            )
-        self.files[str(path)] = self.files[str(path)] + text if appends else text
-
-
-def _is_magic(node: ast.AST) -> bool:
-    """Whether the node is what IPython makes of a line magic or a shell command."""
-    if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute) or node.keywords:
-        return False
-    count = {"run_line_magic": 2, "system": 1, "getoutput": 1}.get(node.func.attr)
-    has_text = len(node.args) == count and None not in map(text_of, node.args)
-    return has_text and isinstance(node.func.value, ast.Call) and last_name(node.func.value) == "get_ipython"

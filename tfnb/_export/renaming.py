@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from .namespaces import Namespaces
 from .notebook import Report
 from .statements import Statement, Step, edited, free_name, parse, statements_in
-from .usage import usage_of
 
 
 def rename(names: Namespaces, steps: Sequence[Step], report: Report) -> dict[str, str]:
@@ -18,7 +17,7 @@ def rename(names: Namespaces, steps: Sequence[Step], report: Report) -> dict[str
         if not statement.on and (stuck := _rename_in(statement, renamed, names)):
             cause = f"The notebook and the tasks have different values under the name `{stuck}`, and a program has one."
             report.refuse(statement.place_of(), cause, "Give one of the two another name.")
-        elif statement.on and "task" in names.usages[statement].binds:
+        elif statement.on and "task" in statement.usage.binds:
             cause = "The program needs the name `task` for this worker."
             report.refuse(statement.place_of(), cause, "Give this variable another name.")
     return renamed
@@ -26,7 +25,7 @@ def rename(names: Namespaces, steps: Sequence[Step], report: Report) -> dict[str
 
 def _rename_in(statement: Statement, renamed: Mapping[str, str], names: Namespaces) -> str | None:
     """Returns a name that it can't change, if there is one."""
-    usage = usage_of(statement.tree)
+    usage = statement.usage
     is_pushed = statement in names.run_on_tasks  # and then its functions read the task's names
     later = [node for node in usage.later_mentions if node.id in renamed]
     nodes = [node for node in usage.mentions if node.id in renamed] + ([] if is_pushed else later)

@@ -112,7 +112,7 @@ def take_strategy(statements: Sequence[Statement], report: Report) -> list[str]:
     """Puts the program's one strategy in place of each that the notebook makes. Returns the lines that make it."""
     chosen: list[str] = []
     for number, statement in enumerate(statements):
-        calls, usage = list(calls_in(statement.tree, STRATEGY)), usage_of(statement.tree)
+        calls, usage = list(calls_in(statement.tree, STRATEGY)), statement.usage
         for call in calls:
             made = ast.Call(ast.parse(f"tf.distribute.{STRATEGY}", mode="eval").body, call.args, call.keywords)
             lines = _standing_alone(ast.Module([ast.Expr(made)], []), statements[:number])
@@ -133,8 +133,8 @@ def take_strategy(statements: Sequence[Statement], report: Report) -> list[str]:
 def _standing_alone(tree: ast.Module, before: Sequence[Statement]) -> list[str] | None:
     """The code, after the earlier assignments that it uses. None if it uses more than those and TensorFlow."""
     lines: list[str] = []
+    usages = [statement.usage for statement in before]
     for name in [name for name in usage_of(tree).reads if name != "tf" and name not in vars(builtins)]:
-        usages = [usage_of(statement.tree) for statement in before]
         number = max((number for number, usage in enumerate(usages) if name in usage.binds), default=None)
         if number is None or any(name in usage.changes for usage in usages[number:]):
             return None

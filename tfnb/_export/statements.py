@@ -4,6 +4,7 @@ import ast
 import io
 import itertools
 import re
+import textwrap
 import tokenize
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,8 +12,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .notebook import Place
+from .usage import Usage, usage_of
 
-INDENT = "    "
+_INDENT = "    "
+_COMMENT_WIDTH, _LONGEST_COMMENT = 118, 140  # a line that its author has wrapped already stays as it is
 
 Edits = Mapping[Any, str]  # new text, by node
 
@@ -43,9 +46,11 @@ class Statement:
     on: Tasks | None = None  # None for the notebook
     scope: str = ""  # the header of a with statement around it
     tree: ast.Module = field(init=False)
+    usage: Usage = field(init=False)
 
     def __post_init__(self) -> None:
         self.tree = parse(self.text)
+        self.usage = usage_of(self.tree)
 
     def place_of(self, node: Any = None) -> Place:
         """The node's line; by default, the first line of code."""
@@ -59,8 +64,9 @@ class Statement:
 
     def edit(self, edits: Edits) -> None:
         """Replaces nodes. Of two edits that overlap, the outer one counts."""
-        self.text = edited(self.text, edits)
-        self.tree = parse(self.text)
+        if edits:
+            self.text = edited(self.text, edits)
+            self.__post_init__()
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,15 @@ def split(lines: Sequence[str], place: Place) -> Iterator[Statement | Comment]:
         yield Comment(place + start, rest)
 
 
+def as_comment(lines: Sequence[str], place: Place) -> Iterator[Comment]:
+    """The comment for some prose, unless that is blank."""
+    text = re.sub(r"[\0\ud800-\udfff]", "\ufffd", "\n".join(lines)).strip("\n")
+    wrap = textwrap.TextWrapper(_COMMENT_WIDTH, break_long_words=False, break_on_hyphens=False).wrap
+    parts = (part for line in text.splitlines() for part in (wrap(line) if len(line) > _LONGEST_COMMENT else [line]))
+    if text.strip():
+        yield Comment(place, "".join(f"# {part}".rstrip() + "\n" for part in parts))
+
+
 def comments_in(lines: Iterable[str]) -> str:
     """The text of lines that hold no statement; empty if they hold no comment either."""
     text = "\n".join(line for line in lines if line.strip() != "\\").rstrip()
@@ -126,7 +141,7 @@ def indented(text: str) -> str:
     strings = (token for token in tokens if "STRING" in tokenize.tok_name[token.type])
     inside = {number for token in strings for number in range(token.start[0] + 1, token.end[0] + 1)}
     lines = enumerate(text.split("\n"), 1)
-    return "\n".join(line if number in inside or not line.strip() else INDENT + line for number, line in lines)
+    return "\n".join(line if number in inside or not line.strip() else _INDENT + line for number, line in lines)
 
 
 def literal(text: str) -> str:

@@ -21,13 +21,7 @@ def resolve(name: str | Task) -> str:
     jobs = frozenset(cluster._shape.jobs if cluster else ())
     wanted = Device.parse(name.name if isinstance(name, Task) else str(name), jobs)
     if wanted.job is None and wanted.task is not None:
-        having = [job for job, count in api.current()._shape.jobs.items() if wanted.task < count]
-        if len(having) != 1:
-            raise Error(
-                f"{name!r} does not say which job.",
-                f"Add one, as in: {(having or ['worker'])[0]}:{wanted.task}",
-            )
-        wanted = dataclasses.replace(wanted, job=having[0])
+        wanted = dataclasses.replace(wanted, job=api.current()._shape.job_with_task(wanted.task, str(name)))
     if wanted.job == NOTEBOOK_JOB and wanted.task:
         raise Error(f"{name!r} does not exist.", "The notebook is /job:localhost/task:0.")
     if wanted.job not in (None, NOTEBOOK_JOB):

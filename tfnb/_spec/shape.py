@@ -90,6 +90,13 @@ class Shape:
         conventional = [f"{job}:0" for job in ("chief", "master", "worker") if job in self.jobs]
         return next(iter(conventional + self.trainers), None)
 
+    def job_with_task(self, index: int, device: str) -> str:
+        """The one job that has a task with that index, for a `device` that names no job."""
+        having = [job for job, count in self.jobs.items() if index < count]
+        if len(having) != 1:
+            raise Error(f"{device!r} does not say which job.", f"Add one, as in: {(having or ['worker'])[0]}:{index}")
+        return having[0]
+
     def __str__(self) -> str:
         return " ".join(f"{job}={count}" for job, count in self.jobs.items())
 
