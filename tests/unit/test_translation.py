@@ -306,6 +306,8 @@ REFUSALS = [
     ("%tfcluster kill worker:1", 1, "scheduler's", None),
     ("%tfcluster stop\n%tfcluster start 2 1", 2, "second cluster", None),
     ("%tfrun 2 script.py", 1, "scheduler", None),
+    ("from tqdm.notebook import tqdm", 1, "Use tqdm.auto", "from tqdm.auto import tqdm"),
+    ("%%tftask\n%%tfdevice /cpu:0\nx = 1", 2, "with tf.device", "%%tftask\nwith tf.device('/cpu:0'): x = 1"),
     ("%tfdebug", 1, "no meaning", None),
     ("%env A=$b", 1, "os.environ", 'os.environ["A"] = str(1)'),
     ("x = (1,\ny = 2", 1, "not Python", "x = 1"),
@@ -356,29 +358,66 @@ def test_a_refusal_names_the_cell_and_the_line_and_its_advice_works(cell, line, 
     translated([mended or ""])
 
 
+POLICY, HIDING = "tf.keras.mixed_precision.set_global_policy('a')", "tf.config.set_visible_devices([], 'GPU')"
+
+
+# `mended` has the cells that the advice changes, by their place in `cells`.
 @pytest.mark.parametrize(
-    ("cells", "place", "words"),
+    ("cells", "place", "words", "mended"),
     [
-        (["x = 1", "%%tftask\nprint(x)"], "Cell 3, line 2", "Add above: %tfpush x"),
-        (["%%tftask\nx = 1", "print(x)"], "Cell 3, line 1", "Add above: %tfpull x"),
-        ([Tagged("x = 1"), "def f():\n    return x\nf()"], "Cell 3, line 2", "cell 2, which is tagged skip-export"),
-        (["%%tfdevice ps\nx = 1", STRATEGY], "Cell 2, line 1", "in the cells 3"),
-        (["%%tftask --background\nx = 1", "print(1)", "%tfwait"], "Cell 2, line 1", "put %tfwait in the next cell"),
-        (["tf.keras.mixed_precision.set_global_policy('a')", STRATEGY], "Cell 2, line 1", "does not reach the tasks"),
-        (["tf.config.set_visible_devices([], 'GPU')", STRATEGY], "Cell 2, line 1", "not for all workers"),
-        (["%%tftask\ntf.random.set_seed(1)", "tf.random.set_seed(2)", "%%tftask\nabs(1)"], "Cell 3, line 1", "seed"),
+        (["x = 1", "%%tftask\nprint(x)"], "Cell 3, line 2", "Add above: %tfpush x", {0: "x = 1\n%tfpush x"}),
+        (["%%tftask\nx = 1", "print(x)"], "Cell 3, line 1", "Add above: %tfpull x", {1: "%tfpull x\nprint(x)"}),
+        (
+            ["annotations = []", "%%tftask\nprint(annotations)"],
+            "Cell 3, line 2",
+            "%tfpush",
+            {0: "annotations = []\n%tfpush annotations"},
+        ),
+        (
+            [Tagged("x = 1"), "def f():\n    return x\nf()"],
+            "Cell 3, line 2",
+            "cell 2, which is tagged skip-export",
+            {1: Tagged("def f():\n    return x\nf()")},
+        ),
+        (["%%tfdevice ps\nx = 1", STRATEGY], "Cell 2, line 1", "in the cells 3", {1: Tagged(STRATEGY)}),
+        (
+            ["%%tftask --background\nx = 1", "print(1)", "%tfwait"],
+            "Cell 2, line 1",
+            "put %tfwait in the next cell",
+            {1: "%tfwait", 2: "print(1)"},
+        ),
+        ([POLICY, STRATEGY], "Cell 2, line 1", "does not reach the tasks", {0: f"%%tftask\n{POLICY}"}),
+        ([HIDING, STRATEGY], "Cell 2, line 1", "not for all workers", {0: f"%%tftask\n{HIDING}"}),
+        (
+            ["%%tftask\ntf.random.set_seed(1)", "tf.random.set_seed(2)", "%%tftask\nabs(1)"],
+            "Cell 3, line 1",
+            "seed",
+            {2: "%%tftask\ntf.random.set_seed(1)"},
+        ),
         (
             ["import numpy\nnumpy.pi = 3", "%%tftask\nimport numpy as np\nprint(np.pi)"],
             "Cell 2, line 2",
             "changes numpy",
+            {1: "%%tftask\nimport numpy as np\nnp.pi = 3\nprint(np.pi)"},
         ),
-        (["def f(): pass", "%%tftask\ndef f(): pass", "f()"], "Cell 2, line 1", "under the name `f`"),
-        (["x = 1", "%%tftask\nx = 2", "print(f'{x=}')"], "Cell 4, line 1", "under the name `x`"),
+        (
+            ["def f(): pass", "%%tftask\ndef f(): pass", "f()"],
+            "Cell 2, line 1",
+            "under the name `f`",
+            {1: "%%tftask\ndef g(): pass"},
+        ),
+        (
+            ["x = 1", "%%tftask\nx = 2", "print(f'{x=}')"],
+            "Cell 4, line 1",
+            "under the name `x`",
+            {1: "%%tftask\ny = 2"},
+        ),
     ],
 )
-def test_a_refusal_that_takes_several_cells(cells, place, words):
+def test_a_refusal_that_takes_several_cells_and_its_advice(cells, place, words, mended):
     message = refusal(cells)
     assert f"because of 1 line.\n\n{place}: " in message and words in message
+    translated([mended.get(number, cell) for number, cell in enumerate(cells)])
 
 
 def test_all_refusals_come_at_once_and_count_markdown_cells_too():

@@ -56,9 +56,7 @@ class Namespaces:
             self.sources[step] = set()
             if isinstance(step, Statement):
                 self._bound_by_functions |= step.usage.later_binds
-                self._knows_all_names &= not step.usage.binds & {"*", "annotations"} and not any(
-                    isinstance(call.func, ast.Name) for call in calls_in(step.tree, *_HIDES_NAMES)
-                )
+                self._knows_all_names &= not _hides_names(step)
                 for worker in [self._workers[name] for name in step.on.names] if step.on else [None]:
                     self._run(step, worker)
             elif isinstance(step, Copy):
@@ -202,3 +200,10 @@ class Namespaces:
             cause = f"No earlier cell defines `{name}`{' on this task' * bool(worker)}."
             fix = "A job runs the cells from top to bottom: restart the kernel, and run them all."
         self._report.refuse(place, cause, fix)
+
+
+def _hides_names(statement: Statement) -> bool:
+    """Whether code after it may use a name that no statement binds: one that is made unseen, or never evaluated."""
+    is_lazy = any(isinstance(node, ast.ImportFrom) and node.module == "__future__" for node in statement.tree.body)
+    calls = calls_in(statement.tree, *_HIDES_NAMES)
+    return is_lazy or "*" in statement.usage.binds or any(isinstance(call.func, ast.Name) for call in calls)
