@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import tensorflow as tf
 
 from .._launch.tasks import TaskInstance
-from .._spec.names import task_of
+from .._spec.names import is_ps, task_of
 from .._util import threads
 from .annotator import await_death_report, lost_tasks, unavailable
 
@@ -31,7 +31,7 @@ class CoordinatorWatch:
         self._cluster = addresses()
         # The instance of each worker on which the coordinator has built its datasets.
         self._known = {name: latest[name] for name in self._cluster if name in latest}
-        self._servers = [name for name in self._known if name.startswith("ps:")]
+        self._servers = [name for name in self._known if is_ps(name)]
 
     def _has_stopped(self) -> bool:
         return self._addresses() is not self._cluster

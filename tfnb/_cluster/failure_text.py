@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from .._engine.protocol import Failure
 from .._launch.tasks import stopping_words
 from .._spec.names import abbreviate
+from .._spec.shape import SUPPORT_JOBS
 from .._util import group_by
 from .._util.namespace import user_namespace
 from .request import Outcome, TaskRequest
@@ -73,7 +74,7 @@ def _advice(failure: Failure, requests: list[TaskRequest]) -> str | None:
     name = failure.missing_name
     if not name or name not in user_namespace():
         return failure.hint
-    only_support = all(request.slot.job in ("ps", "evaluator") for request in requests)
+    only_support = all(request.slot.job in SUPPORT_JOBS for request in requests)
     return (
         f"The notebook has `{name}`, but each task has names of its own. "
         f"Copy it with: %tfpush {name}{f' --to {names(requests)}' if only_support else ''}"

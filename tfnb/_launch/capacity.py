@@ -15,6 +15,7 @@ from typing import Self
 import psutil
 
 from .._errors import Error
+from .._spec.names import is_ps
 from .._util import plural, processes, settings, size_text
 
 # Private memory of an idle task, rounded up; a forked one shares most of TensorFlow with its parent.
@@ -141,7 +142,7 @@ def _require_threads(tasks: Sequence[str], replaced: Sequence[str]) -> None:
     server, runtime = (fixed + each * processes.cores() for fixed, each in (_SERVER_THREADS, _RUNTIME_THREADS))
 
     def threads_of(names: Sequence[str]) -> int:
-        return sum(server if name.startswith("ps:") else runtime for name in names)
+        return sum(server if is_ps(name) else runtime for name in names)
 
     has_runtime = psutil.Process().num_threads() > server
     fixed = 0 if replaced else _HELPER_THREADS + (0 if has_runtime else runtime)

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Sequence
 
 from .._errors import Error
-from .._spec.names import split_name
+from .._spec.names import is_ps
 from .._util import plural
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -38,7 +38,7 @@ def _installed() -> tuple[str, ...]:
 
 
 def gpu_tasks(tasks: Sequence[str]) -> list[str]:
-    return [task for task in tasks if split_name(task)[0] != "ps"]
+    return [task for task in tasks if not is_ps(task)]
 
 
 def assign(host: str, tasks: Sequence[str], devices: Sequence[str], each: int | None) -> dict[str, dict[str, str]]:

@@ -11,7 +11,7 @@ from functools import partial
 from .._client.client import client
 from .._cluster import api
 from .._engine.this_task import this_task
-from .._spec.names import NOTEBOOK, device_of, split_name
+from .._spec.names import NOTEBOOK, device_of, is_ps
 from .._tf import profiler, xplane
 from .._util import threads
 from .measured_sizes import RecordedCalls
@@ -61,7 +61,7 @@ class Sampler:
             records = {}
             with client.unslowed(), contextlib.closing(self), contextlib.suppress(profiler.NotRecorded):
                 # The servers come last, so that they have all of any call that its worker has.
-                for task in sorted(sessions, key=lambda task: split_name(task)[0] == "ps"):
+                for task in sorted(sessions, key=is_ps):
                     records[task] = sessions[task].stop(_TIMEOUT)
                     self.fetched[task] += len(records[task])
                 self._records.append(records)

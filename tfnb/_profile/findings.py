@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._placement.text import names_text
-from .._spec.names import NOTEBOOK, abbreviate
+from .._spec.names import NOTEBOOK, abbreviate, is_ps
 from .._util import duration_text, group_by, plural, size_text
 from .links import LinkUse
 from .spans import CALL, INPUT, TRANSFER, WAITING, Span, TaskTime, Track
@@ -51,17 +51,13 @@ def profile_findings(
     links: Mapping[str, LinkUse],
     tables: Sequence[TableUse],
 ) -> list[ProfileFinding]:
-    workers = [task for task in tasks if task != NOTEBOOK and not _is_ps(task)]
+    workers = [task for task in tasks if task != NOTEBOOK and not is_ps(task)]
     if collectives := [span for span in spans if span.kind != CALL and span.in_collective]:
         # Fast workers wait for a slow one inside their own steps, so a step's length doesn't show who is slow.
         stragglers = list(_late_for_collectives(collectives, workers, seconds))
     else:
         stragglers = list(_slow_calls(spans, workers, seconds)) or list(_uneven_work(tasks, workers, seconds))
     return [*stragglers, *_saturated(spans, tasks, seconds, links, tables), *_input_bound(spans, tasks, seconds)]
-
-
-def _is_ps(task: str) -> bool:
-    return task.startswith("ps:")
 
 
 def _seconds_covered(spans: Sequence[Span]) -> float:
@@ -125,7 +121,7 @@ def _saturated(
 ) -> Iterator[ProfileFinding]:
     for task, time in tasks.items():
         busy = time.compute + time.transfer
-        if not _is_ps(task) or busy < _SATURATED_SHARE * seconds:
+        if not is_ps(task) or busy < _SATURATED_SHARE * seconds:
             continue
         transfers = [span for span in spans if span.task == task and span.kind == TRANSFER]
         served = {span.peer for span in transfers} & tasks.keys()

@@ -9,7 +9,7 @@ from .._cluster import api
 from .._errors import Error
 from .._launch.local import LocalBackend
 from .._placement import collectives, inventory, owners
-from .._spec.names import COLLECTIVE_JOBS, NOTEBOOK, abbreviate, split_name, task_of
+from .._spec.names import COLLECTIVE_JOBS, NOTEBOOK, abbreviate, is_ps, split_name, task_of
 from .._spec.network import LinkSettings
 from .._tf import keras
 from .._tf.partitions import Node, PlacedGraph
@@ -58,7 +58,7 @@ def step_of(
     settings = {links.get(task, LinkSettings()) for task in tasks} if links is not None else set()
     link = next(iter(settings), LinkSettings())
     if function := max(training, key=lambda it: len(it.calls) * _updates(it)[0].nbytes, default=None):
-        step = _on_servers(traces, function, link, sum(task.startswith("ps:") for task in tasks))
+        step = _on_servers(traces, function, link, sum(map(is_ps, tasks)))
     else:
         step = _of_all_reduce(traces, link)
     if len(settings) != 1:
@@ -71,12 +71,12 @@ def _share_this_host() -> bool:
 
 
 def _is_worker(task: str) -> bool:
-    return task != NOTEBOOK and split_name(task)[0] != "ps"
+    return task != NOTEBOOK and not is_ps(task)
 
 
 def _updates(function: PlacedFunction) -> list[Crossing]:
     """Those that go to a parameter server, the heaviest first."""
-    found = [it for it in function.crossings if it.owner and it.owner.is_update and it.destination.startswith("ps:")]
+    found = [it for it in function.crossings if it.owner and it.owner.is_update and is_ps(it.destination)]
     return sorted(found, key=lambda crossing: -crossing.nbytes)
 
 
@@ -132,7 +132,7 @@ def _fetches(traces: Mapping[str, Trace], calls: set[int]) -> float:
 def _weights(function: PlacedFunction, steps_a_call: float) -> tuple[Weight, ...]:
     # The strategy hands out variables in the order that they are made, and a slot takes no turn.
     handles = [variable.handle for record in inventory.records() if (variable := record.variable()) is not None]
-    on_servers = [it for it in handles if task_of(it.device).startswith("ps:") and keras.maker_of(it).slot_of is None]
+    on_servers = [it for it in handles if is_ps(task_of(it.device)) and keras.maker_of(it).slot_of is None]
     turns = {id(handle): turn for turn, handle in enumerate(on_servers)}
     rewritten, weights = function.rewritten_bytes(), []
     own = [crossing for crossing in function.crossings if function.caller in (crossing.source, crossing.destination)]
@@ -146,7 +146,7 @@ def _weights(function: PlacedFunction, steps_a_call: float) -> tuple[Weight, ...
         weights.append(
             Weight(
                 turn=turns.get(key, 0),
-                server=split_name(other)[1] if other.startswith("ps:") else 0,
+                server=split_name(other)[1] if is_ps(other) else 0,
                 pulled=pulled,
                 pushed=pushed,
                 transfers=sum(crossing.count for crossing in group) / steps_a_call,

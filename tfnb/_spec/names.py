@@ -35,6 +35,10 @@ def split_name(name: str) -> tuple[str, int]:
     return job, int(index)
 
 
+def is_ps(name: str) -> bool:
+    return name.startswith("ps:")
+
+
 def device_of(name: str) -> str:
     job, index = split_name(name)
     return f"/job:{job}/replica:0/task:{index}"

@@ -13,7 +13,7 @@ from .names import JOB_PATTERN, NOTEBOOK, NOTEBOOK_JOB, split_name
 MAX_TASKS = 128
 
 _RESERVED_JOBS = ("all", NOTEBOOK, NOTEBOOK_JOB, "job")
-_SUPPORT_JOBS = ("ps", "evaluator")
+SUPPORT_JOBS = ("ps", "evaluator")
 _START = "%tfcluster start "
 _SYNTAX = (
     "Give the numbers of workers and parameter servers, as in: {0}2 1\n"
@@ -82,7 +82,7 @@ class Shape:
     @property
     def trainers(self) -> list[str]:
         """Every task but parameter servers and evaluators: those that run a task cell by default."""
-        return [name for name in self.names if split_name(name)[0] not in _SUPPORT_JOBS]
+        return [name for name in self.names if split_name(name)[0] not in SUPPORT_JOBS]
 
     @property
     def chief(self) -> str | None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ..._spec.names import abbreviate, split_name
+from ..._spec.names import abbreviate, is_ps
 from ..._tf import resources
 from ..._util import group_by, listing, plural, size_text
 from ..collectives import members
@@ -37,7 +37,7 @@ def _stored(variables: list[TracedVariable]) -> int:
 
 
 def _unbalanced_ps(trace: TraceLog) -> Iterator[Weighed]:
-    servers = [task for task in cluster_tasks() if split_name(task)[0] == "ps"]
+    servers = [task for task in cluster_tasks() if is_ps(task)]
     stored = [variable for variable in trace.variables.values() if variable.task in servers and variable.nbytes]
     loads = Counter({task: _stored(own) for task, own in group_by(stored, lambda variable: variable.task).items()})
     heaviest = _heaviest(loads, servers) if len(stored) > 1 else None

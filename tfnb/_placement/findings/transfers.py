@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..._spec.names import NOTEBOOK, split_name
+from ..._spec.names import NOTEBOOK, is_ps
 from ..._util import group_by, listing, plural, size_text
 from ..collectives import ALL_REDUCE, kind_of
 from ..entries import Op
@@ -125,7 +125,7 @@ def _computed_locally(trace: TraceLog) -> Iterator[Weighed]:
         routes.sort(key=lambda route: (-route_bytes([route]), len(route.transfer.what)))
         names = [route.transfer.what for route in routes]
         homes = listing(sorted({route.transfer.source for route in routes}))
-        worker = next((task for task in cluster_tasks() if split_name(task)[0] != "ps"), routes[0].transfer.source)
+        worker = next((task for task in cluster_tasks() if not is_ps(task)), routes[0].transfer.source)
         message = (
             f"{names_text(names)} {'lives' if len(set(names)) == 1 else 'live'} on {homes}, but the computation ran "
             f"in the notebook, which fetched {route_size_text(routes)} for it. Ops do not follow their variables."
@@ -156,9 +156,7 @@ def _many_small_transfers(trace: TraceLog) -> Iterator[Weighed]:
         )
     # Each step has one worker, so all the workers' links count as one.
     ends = ((route.transfer.source, route.transfer.destination) for route in routes)
-    links = {
-        tuple(end if end.startswith("ps:") or not function else end.partition(":")[0] for end in pair) for pair in ends
-    }
+    links = {tuple(end if is_ps(end) or not function else end.partition(":")[0] for end in pair) for pair in ends}
     saved = count - len(links)
     saving = saved, f"Up to {plural(saved, 'transfer')}{' a step' if function else ''}, and no bytes."
     yield about_routes("many-small-transfers", message, fix, saving, routes)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
-from ..._spec.names import NOTEBOOK, split_name
+from ..._spec.names import NOTEBOOK, NOTEBOOK_JOB, split_name
 from ..._tf import keras, resources
 from ..._util import size_text
 from ..._util.namespace import user_namespace
@@ -54,7 +54,7 @@ def task_text(task: str) -> str:
 
 
 def device_string(task: str) -> str:
-    job, index = ("localhost", 0) if task == NOTEBOOK else split_name(task)
+    job, index = (NOTEBOOK_JOB, 0) if task == NOTEBOOK else split_name(task)
     return f"/job:{job}/task:{index}"
 
 
