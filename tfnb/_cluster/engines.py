@@ -14,7 +14,7 @@ from .._launch.backend import Process, Program
 from .._launch.group import START_TIMEOUT, ProcessGroup
 from .._launch.local import LocalBackend
 from .._launch.tasks import TaskSlot
-from .._spec.names import abbreviate, by_job
+from .._spec.names import by_job, names_of
 from .._spec.options import ClusterOptions
 from .._spec.shape import Shape
 from .._util import events
@@ -76,7 +76,7 @@ class Engines:
             self._require_controller()
             require_starting(group, slots)
             if time.monotonic() > deadline:
-                late = abbreviate(slot.name for slot in slots)
+                late = names_of(slots)
                 raise Error(f"Not all of {late} came up in time.", "Check the host's load, or start fewer tasks.")
             if len(answered) != shown:
                 shown = len(answered)
@@ -94,7 +94,7 @@ class Engines:
         def keep_waiting(answered: set[str]) -> None:
             self._group.raise_if_cancelled()
             if time.monotonic() > deadline:
-                silent = abbreviate(instance.name for instance in live if instance.engine_id not in answered)
+                silent = names_of(instance for instance in live if instance.engine_id not in answered)
                 raise Error(f"{silent} does not answer the new one.", f"Run: %tfcluster restart {silent}")
 
         self.client.greet([instance.engine_id for instance in live], keep_waiting)

@@ -11,7 +11,7 @@ from .._engine.protocol import Request
 from .._errors import Error, TaskError
 from .._launch.group import ProcessGroup
 from .._launch.tasks import TaskInstance, TaskSlot
-from .._spec.names import abbreviate
+from .._spec.names import names_of
 from .._spec.options import require_seconds
 from .._util import events, interrupts, log
 from .._util.namespace import running_shell, user_namespace
@@ -108,7 +108,7 @@ class Executor:
         if slot and (error := slot.unavailable()):
             raise error
         if not slot or slot.instance not in raised:
-            others = abbreviate(instance.name for instance in raised if not instance.gone)
+            others = names_of(instance for instance in raised if not instance.gone)
             raise Error(
                 f"{slot.name} has raised no error since it started." if slot else "No task has raised an error.",
                 f"These have: {others}" if others else "To stop a task at a line, put breakpoint() in its cell.",
@@ -140,7 +140,7 @@ def _require_free(slots: Sequence[TaskSlot]) -> None:
         more = [f"{len(errors) - 3} more tasks can't run code either: see %tfcluster status"] if errors[3:] else []
         causes, fixes = [error.cause for error in errors[:3]], filter(None, (error.fix for error in errors[:3]))
         raise Error("\n".join(causes + more), "\n".join(fixes), message="\n".join([*map(str, errors[:3]), *more]))
-    if busy := abbreviate(slot.name for slot in slots if slot.instance.busy):
+    if busy := names_of(slot for slot in slots if slot.instance.busy):
         raise Error(
             f"Earlier code is still running on {busy}, and a task runs one cell at a time.",
             f"Wait for it with %tfwait, or stop it with: %tfcluster interrupt {busy}",

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from .._client.client import client
 from .._launch.network import cut_words
 from .._launch.tasks import TaskInstance, TaskSlot, pause_words
-from .._spec.names import abbreviate
+from .._spec.names import names_of
 from .._util import events, threads
 from .._util.frames import PACKAGE_FOLDER, innermost_frames, is_users
 
@@ -48,7 +48,7 @@ class PauseReporter:
                 now, here = time.monotonic(), _waiting_place()
                 # After a call that held the GIL, when nothing could be said in time.
                 if now - before > _SILENT_WAIT and paused and not any(i.process.is_paused() for i in paused):
-                    events.notify(f"The notebook waited while {abbreviate(i.name for i in paused)} was paused.")
+                    events.notify(f"The notebook waited while {names_of(paused)} was paused.")
                 elif now - before > _SILENT_WAIT and cuts and not cut_words(client.network):
                     events.notify(f"The notebook waited for the end of a cut: {'; '.join(cuts)}.")
                 if here != place or time.process_time() - used > _IDLE_SHARE_OF_A_CORE * _SILENT_WAIT:

@@ -12,7 +12,7 @@ from .._engine.protocol import Request
 from .._errors import Error, TaskError
 from .._launch.network import slowed_words
 from .._launch.tasks import INTERRUPT_TIMEOUT, TaskSlot
-from .._spec.names import abbreviate
+from .._spec.names import names_of
 from .._stacks.analyze import StackTarget, blocked
 from .._util import events, interrupts, threads
 from . import copies, failure_text
@@ -157,7 +157,7 @@ class AsyncResult:
 
     def _time_out(self) -> None:
         if paused := paused_among(self._slots):
-            self._paused_at_timeout = f"Paused at that moment: {abbreviate(instance.name for instance in paused)}"
+            self._paused_at_timeout = f"Paused at that moment: {names_of(paused)}"
         self._network_at_timeout = slowed_words(client.network.describe() if client.network else "")
         self._timed_out = [request for request in self._requests if not request.outcome]
         interrupt(self._requests)

@@ -16,7 +16,7 @@ from .._launch import directory, idle
 from .._launch.backend import Backend, Process, Status
 from .._launch.group import ProcessGroup
 from .._launch.tasks import TaskInstance, TaskSlot
-from .._spec.names import abbreviate, abbreviate_by, task_of
+from .._spec.names import abbreviate_by, names_of, task_of
 from .._spec.options import ClusterOptions
 from .._spec.shape import Shape
 from .._switch.client import SwitchReplaced, switch
@@ -171,7 +171,7 @@ class Supervisor:
 
     def _follow_directory(self) -> None:
         instances, here = self.membership.live(), processes.working_directory()
-        if here and (busy := abbreviate(i.name for i in instances if i.busy and i.directory != here)):
+        if here and (busy := names_of(i for i in instances if i.busy and i.directory != here)):
             events.notify(f"The code that is running on {busy} now resolves relative paths in {here}.")
         is_any_paused = any(instance.process.is_paused() for instance in instances)
         with self.membership.all_running() if is_any_paused else contextlib.nullcontext():

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._errors import Error
-from .._spec.names import abbreviate, split_name
+from .._spec.names import names_of, split_name
 from .._stacks.analyze import StackTarget
 from .._util import events, settings
 from .backend import Process, Usage
@@ -100,7 +100,7 @@ def stopping_words(instance: TaskInstance, names: str) -> tuple[str, str]:
 
 def pause_words(instances: Sequence[TaskInstance]) -> str:
     """The sentences that name the pause of these tasks, and the way to end it."""
-    names = abbreviate(instance.name for instance in instances)
+    names = names_of(instances)
     verb = "is" if len(instances) == 1 else "are"
     return f"{names} {verb} paused. To end the pause now, press Resume or run: %tfcluster resume {names}"
 

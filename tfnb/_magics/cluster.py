@@ -3,17 +3,17 @@
 import argparse
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from .. import _launchers
 from .._cluster.api import connect, current, start
-from .._cluster.cluster import DEFAULT_PAUSE, Task
+from .._cluster.cluster import DEFAULT_PAUSE
 from .._errors import Error
 from .._inspection import logs, stack
 from .._spec.command import Command, Completes, Option, assignment, seconds, whole_number
-from .._spec.names import NOTEBOOK, abbreviate
+from .._spec.names import NOTEBOOK, names_of
 from .._util import did_you_mean
 from .._views.dashboard import config_text, show_dashboard
 from .._views.live import progress
@@ -107,7 +107,7 @@ def _stop(_: argparse.Namespace) -> None:
         print("No cluster is running.")
         return
     cluster.stop()
-    names = _names(cluster.tasks)
+    names = names_of(cluster.tasks)
     print(f"Detached from {names}, which keep running." if cluster.is_external else f"Stopped {names}.")
 
 
@@ -134,7 +134,7 @@ def _stack(given: argparse.Namespace) -> None:
 @_subcommand("kill", "TASKS", "SIGKILL, as if the machine had failed", at_least=1)
 def _kill(given: argparse.Namespace) -> None:
     current().kill(given.text)
-    killed = _names(current().select(given.text))
+    killed = names_of(current().select(given.text))
     print(f"Killed {killed}. For a fresh process, run: %tfcluster restart {killed}")
 
 
@@ -147,13 +147,13 @@ def _kill(given: argparse.Namespace) -> None:
 )
 def _pause(given: argparse.Namespace) -> None:
     current().pause(given.text, given.seconds)
-    print(f"Paused {_names(current().select(given.text))} for {given.seconds:g} s.")
+    print(f"Paused {names_of(current().select(given.text))} for {given.seconds:g} s.")
 
 
 @_subcommand("resume", "[TASKS]", "end a pause")
 def _resume(given: argparse.Namespace) -> None:
     tasks = current().select(given.text or "all")
-    paused = _names([task for task in tasks if task.state == "paused"])
+    paused = names_of([task for task in tasks if task.state == "paused"])
     current().resume(tasks)
     print(f"Resumed {paused}." if paused else "No such task is paused.")
 
@@ -163,7 +163,7 @@ def _restart(given: argparse.Namespace) -> None:
     tasks = current().select(given.text or "all")
     with progress():
         current().restart(tasks)
-    print(f"Restarted {_names(tasks)}.")
+    print(f"Restarted {names_of(tasks)}.")
 
 
 @_subcommand("interrupt", "[TASKS]", "KeyboardInterrupt in the running code")
@@ -189,10 +189,6 @@ def tfcluster(call: Invocation) -> None:
         raise Error(f"%tfcluster has no command {word!r}.{meant}", f"Its commands are: {', '.join(_subcommands)}")
     command, handler = _subcommands[word]
     handler(argparse.Namespace(**vars(command.parse(words)), namespace=call.namespace))
-
-
-def _names(tasks: Sequence[Task]) -> str:
-    return abbreviate(task.name for task in tasks)
 
 
 def _with_json_quoted(text: str) -> str:

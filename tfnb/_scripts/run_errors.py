@@ -2,12 +2,12 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from .._errors import TaskError
 from .._launch.backend import Exit
 from .._launch.tasks import TaskSlot
-from .._spec.names import abbreviate
+from .._spec.names import names_of
 from .._spec.waits import Wait
 from .._stacks import analyze
 from .._util.hints import PORT_TAKEN, Scope, hint_for
@@ -58,9 +58,9 @@ class RunSnapshot:
         trace = _shortened(without_restart_advice(status.error))
         lines = [f"{first.name} failed ({exit}).", trace or first.log.last_lines(0)]
         if later:
-            lines.append(f"Also failed: {_names(later)}")
+            lines.append(f"Also failed: {names_of(later)}")
         if stopped := [slot for slot in self.stopped if slot not in self.failures and slot not in self.ended]:
-            lines.append(f"Stopped: {_names(stopped)}")
+            lines.append(f"Stopped: {names_of(stopped)}")
         code, scope = exit.code or 1, Scope.TF1_SCRIPT if self.script.tf1 else Scope.TF2_SCRIPT
         text = status.error + first.log.last_lines(0, lines=40)
         hint = status.hint or hint_for(text, scope)
@@ -82,7 +82,9 @@ class RunSnapshot:
     def timeout_error(self) -> RunError:
         ended = self.ended
         busy = [slot for slot in self.at_work if slot not in ended] or self.running
-        cause = f"The run passed its timeout of {self.script.timeout:g} s, and was stopped. Unfinished: {_names(busy)}"
+        cause = (
+            f"The run passed its timeout of {self.script.timeout:g} s, and was stopped. Unfinished: {names_of(busy)}"
+        )
         fix = "If it needs longer, give a larger --timeout."
         if self._waits_for_own_cluster():
             fix = _OWN_CLUSTER
@@ -90,7 +92,9 @@ class RunSnapshot:
             cause, fix = f"{cause}\n{self.deadlock.cause}", self.deadlock.fix
         elif ended:
             cause += f"\n{have_ended([slot.name for slot in ended])}."
-            fix = f"If {_names(busy)} waits for {_names(ended)}, more time won't help. Else give a larger --timeout."
+            fix = (
+                f"If {names_of(busy)} waits for {names_of(ended)}, more time won't help. Else give a larger --timeout."
+            )
         elif busy and all(slot in self.statuses and self.statuses[slot].wait for slot in busy):
             fix = "Every task waits for another, so more time won't help. Check each one's part at the lines above."
         if self.script.link:
@@ -108,10 +112,6 @@ class RunSnapshot:
     def _stacks(self) -> str:
         groups = analyze.group_stacks(self.stack_targets)
         return "".join(f"\n{analyze.describe([group])}" for group in groups if group.threads)
-
-
-def _names(slots: Iterable[TaskSlot]) -> str:
-    return abbreviate(slot.name for slot in slots)
 
 
 def _shortened(traceback: str) -> str:

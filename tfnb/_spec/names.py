@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 from .._errors import Error
 from .._util import did_you_mean, group_by
@@ -104,6 +104,18 @@ def abbreviate(names: Iterable[str]) -> str:
     """The shortest TASKS that selects `names`, such as ``worker:0-3,7 ps:0``."""
     jobs = group_by(map(split_name, names), lambda task: task[0])
     return " ".join(f"{job}:{_ranges(index for _, index in tasks)}" for job, tasks in jobs.items())
+
+
+class _Named(Protocol):
+    """A task, a slot or an instance."""
+
+    @property
+    def name(self) -> str: ...
+
+
+def names_of(tasks: Iterable[_Named]) -> str:
+    """The shortest TASKS that selects those tasks, slots or instances."""
+    return abbreviate(task.name for task in tasks)
 
 
 def abbreviate_by(labels: Mapping[str, str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from .._launch.tasks import TaskSlot
 from .._scripts.run import ScriptRun
-from .._spec.names import abbreviate
+from .._spec.names import names_of
 from .._util import events, logfilter
 from .panes import prefixed
 
@@ -45,7 +45,7 @@ def overdue_notice(run: ScriptRun) -> str:
     if not run.overdue:
         return ""
     return (
-        f"Stopped {abbreviate(slot.name for slot in run.overdue)}, still running at the end of the grace period. "
+        f"Stopped {names_of(run.overdue)}, still running at the end of the grace period. "
         f"For more than {run.script.grace:g} s, use --grace SECONDS."
     )
 
