@@ -3,11 +3,11 @@
 import contextlib
 import functools
 import math
-import numbers
 import secrets
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from .._cluster import api
 from .._cluster.cluster import Cluster, Task
@@ -16,6 +16,7 @@ from .._errors import Error
 from .._launch.network import cut_words, recording_settings
 from .._net import sockets
 from .._placement import scopes
+from .._spec.counts import is_number, is_whole_number
 from .._util import events, table_text
 from . import tcp
 
@@ -88,7 +89,7 @@ def bench(
     `destination` the first ps, or else the next task.
     """
     lengths = _lengths(sizes)
-    if isinstance(rounds, bool) or not isinstance(rounds, numbers.Integral) or rounds < 1:
+    if not is_whole_number(rounds) or rounds < 1:
         raise Error(f"The number of rounds is {rounds!r}.", "Give a whole number above 0, such as 5.")
     cluster = api.current()
     sender, receiver = _choose_tasks(cluster, source, destination)
@@ -127,12 +128,12 @@ def _rate(nbytes: int, seconds: Sequence[float]) -> float:
 
 
 def _lengths(sizes: Iterable[float]) -> list[int]:
-    listed: list[object] = list(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes]
+    listed: list[Any] = list(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes]
     if not listed:
         raise Error("No size was given.", "Give sizes in MB, such as 1, 10 and 100.")
     lengths = set()
     for size in listed:
-        if isinstance(size, bool) or not isinstance(size, numbers.Real) or not 0 < float(size) <= _MOST_MEGABYTES:
+        if not is_number(size) or not 0 < float(size) <= _MOST_MEGABYTES:
             raise Error(
                 f"The size {size!r} can't be measured.",
                 f"Give sizes in MB, above 0 and up to {_MOST_MEGABYTES:,}, which is about all that one transfer holds.",

@@ -1,13 +1,12 @@
 """``tfnb.forecast``."""
 
-import numbers
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._errors import Error
 from .._profile.result import Profile
 from .._profile.step import Step
-from .._spec.counts import MOST_COUNT, parse_counts
+from .._spec.counts import MOST_COUNT, is_whole_number, parse_counts
 from .._spec.network import LinkSettings
 from .._util import duration_text, plural, size_text
 from .model import Model, Parts
@@ -86,7 +85,7 @@ def _counts(name: str, given: Any, least: int) -> list[int]:
     found = parse_counts(given) if isinstance(given, str) else given if isinstance(given, Iterable) else [given]
     counts = set()
     for count in found:
-        if not isinstance(count, numbers.Integral) or isinstance(count, bool) or not least <= int(count) <= MOST_COUNT:
+        if not is_whole_number(count) or not least <= int(count) <= MOST_COUNT:
             raise Error(f"{name} can't be {count!r}.", f"Give whole numbers from {least} to {MOST_COUNT:,}.")
         counts.add(int(count))
     if not counts:

@@ -1,5 +1,6 @@
-"""Lists of numbers of tasks, such as ``1,2,4`` or ``1-64``."""
+"""Numbers that users give, and lists of numbers of tasks, such as ``1,2,4`` or ``1-64``."""
 
+import numbers
 import re
 
 from .._errors import Error
@@ -8,6 +9,15 @@ MOST_COUNT = 10_000
 
 _PART = re.compile(r"([0-9]{1,9})(?:\s*-\s*([0-9]{1,9}))?")
 _FIX = "Write numbers as in: 16, or 1,2,4, or 1-64"
+
+
+def is_number(value: object) -> bool:
+    """Whether it is a real number, NumPy's included, and not a bool."""
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def is_whole_number(value: object) -> bool:
+    return is_number(value) and isinstance(value, numbers.Integral)
 
 
 def parse_counts(text: str) -> list[int]:

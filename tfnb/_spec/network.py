@@ -1,6 +1,5 @@
 """A link's rate and delay: as users write them, and as views show them."""
 
-import numbers
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Any, Self
 
 from .._errors import Error
 from .._util import duration_text
+from .counts import is_number
 
 _NUMBER = r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?) ?"
 # "mb/s" and "MB" are left out, since people mean both bits and bytes by them.
@@ -71,7 +71,7 @@ def _rate(value: Any) -> float:
     if isinstance(value, str) and (match := _RATE.fullmatch(value.strip())):
         scale = _PREFIXES[match["prefix"].upper().replace("K", "k")]
         bits = float(match["number"]) * scale * (8 if match["bytes"] else 1)
-    elif _is_number(value):
+    elif is_number(value):
         bits = float(value)
     else:
         raise Error(f"{value!r} is not a rate.", _RATE_FIX)
@@ -83,14 +83,10 @@ def _rate(value: Any) -> float:
 def _delay(value: Any) -> float:
     if isinstance(value, str) and (match := _DELAY.fullmatch(value.strip())):
         seconds = float(match["number"]) / {"s": 1, "ms": 1e3}.get(match["unit"], 1e6)
-    elif _is_number(value):
+    elif is_number(value):
         seconds = float(value)
     else:
         raise Error(f"{value!r} is not a delay.", _DELAY_FIX)
     if not 0 <= seconds <= _LONGEST_DELAY:
         raise Error(f"The delay {value!r} is not between 0 and {_LONGEST_DELAY} s.", _DELAY_FIX)
     return seconds
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)

@@ -1,11 +1,11 @@
 """What every task of a cluster is started with, and the checks of such arguments."""
 
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from .._errors import Error
+from .counts import is_number, is_whole_number
 
 DEFAULT_GRACE = 10.0  # seconds that a script's other tasks may outlast its chief
 # A blocked op, such as a dequeue, holds one of these; with one a core, two of them deadlock a laptop's task.
@@ -62,11 +62,11 @@ def checked_environment(env: Any, tf_config_fix: str) -> dict[str, str]:
 
 
 def require_seconds(what: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < _LONGEST_WAIT:
+    if not is_number(value) or not 0 < float(value) < _LONGEST_WAIT:
         raise Error(f"The {what} is {value!r}.", "Give a number of seconds above 0, such as 30.")
 
 
 def _whole_number(option: str, value: Any, most: int, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+    if not is_whole_number(value) or not least <= int(value) <= most:
         raise Error(f"{option} is {value!r}.", f"Give a whole number from {least} to {most}, as in: --{option} 2")
     return int(value)
