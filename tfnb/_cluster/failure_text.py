@@ -19,6 +19,10 @@ def names(requests: Iterable[TaskRequest]) -> str:
     return abbreviate(request.slot.name for request in requests)
 
 
+def restart_hint(tasks: str) -> str:
+    return f"Bring it back with: %tfcluster restart {tasks}"
+
+
 def describe(ended: Sequence[TaskRequest], requests: Sequence[TaskRequest]) -> list[str]:
     """The lines of the report. `ended` is in the order of events."""
     lost = [request for request in ended if request.outcome is Outcome.LOST]
@@ -57,7 +61,7 @@ def _losses(requests: list[TaskRequest]) -> list[str]:
     if last_lines := first.slot.log.last_lines(first.output_start, first.output_end):
         lines += [f"The last output of {first.slot.name}:", last_lines]
     if first.instance.fix_hint:
-        lines.append(Fix(f"Bring it back with: %tfcluster restart {names(requests)}"))
+        lines.append(Fix(restart_hint(names(requests))))
     return lines
 
 

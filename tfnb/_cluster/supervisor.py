@@ -25,6 +25,7 @@ from .._util import call_logged, events, listing, log, processes, threads
 from .._watchdog.client import KilledByWatchdog, watchdog
 from .engines import Engines, require_starting
 from .executor import Executor
+from .failure_text import restart_hint
 from .membership import Membership
 
 # A death is shown after the detach, so that local work succeeds from then on; but no later than this.
@@ -212,7 +213,7 @@ class Supervisor:
 
     def _kill(self, instances: Collection[TaskInstance], reason: str, restartable: bool = False) -> None:
         for instance in instances:
-            instance.set_exit_reason(reason, _restart_hint(instance.name) if restartable else "")
+            instance.set_exit_reason(reason, restart_hint(instance.name) if restartable else "")
         self.group.kill(instances)
 
     def _end(self, instances: Collection[TaskInstance], reason: str, restartable: bool = False) -> None:
@@ -243,7 +244,7 @@ class Supervisor:
             self.membership.note_pauses()
         elif reason := self.group.record.stop_request():  # `tfnb stop` got no answer in time, and killed it
             instance.set_exit_reason(reason)
-        elif instance.set_exit_reason(exit.reason, exit.fix_hint or _restart_hint(slot.name)) and instance.serving:
+        elif instance.set_exit_reason(exit.reason, exit.fix_hint or restart_hint(slot.name)) and instance.serving:
             self._recover(self._handle_death, slot, instance)
             threads.spawn("return", self._reattach_if_back, slot)
 
@@ -255,7 +256,7 @@ class Supervisor:
         elif isinstance(event, KilledByWatchdog) and (slot := self.slots.get(event.task)):
             instance = slot.instance
             reason = "did not respond, and was killed because nothing else would free the kernel"
-            if instance.set_exit_reason(reason, _restart_hint(slot.name)):
+            if instance.set_exit_reason(reason, restart_hint(slot.name)):
                 self._recover(self._handle_death, slot, instance)
             instance.exit_reason = reason  # the report of its death may have come first; this is the true cause
 
@@ -338,7 +339,3 @@ def gpu_problem(slots: Iterable[TaskSlot]) -> Error | None:
 
 def _variables_on(instance: TaskInstance) -> list[str]:
     return client.variables.names_on(instance) if client.variables else []
-
-
-def _restart_hint(task: str) -> str:
-    return f"Bring it back with: %tfcluster restart {task}"

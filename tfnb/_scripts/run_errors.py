@@ -82,9 +82,8 @@ class RunSnapshot:
     def timeout_error(self) -> RunError:
         ended = self.ended
         busy = [slot for slot in self.at_work if slot not in ended] or self.running
-        cause = (
-            f"The run passed its timeout of {self.script.timeout:g} s, and was stopped. Unfinished: {names_of(busy)}"
-        )
+        unfinished = names_of(busy)
+        cause = f"The run passed its timeout of {self.script.timeout:g} s, and was stopped. Unfinished: {unfinished}"
         fix = "If it needs longer, give a larger --timeout."
         if self._waits_for_own_cluster():
             fix = _OWN_CLUSTER
@@ -92,9 +91,7 @@ class RunSnapshot:
             cause, fix = f"{cause}\n{self.deadlock.cause}", self.deadlock.fix
         elif ended:
             cause += f"\n{have_ended([slot.name for slot in ended])}."
-            fix = (
-                f"If {names_of(busy)} waits for {names_of(ended)}, more time won't help. Else give a larger --timeout."
-            )
+            fix = f"If {unfinished} waits for {names_of(ended)}, more time won't help. Else give a larger --timeout."
         elif busy and all(slot in self.statuses and self.statuses[slot].wait for slot in busy):
             fix = "Every task waits for another, so more time won't help. Check each one's part at the lines above."
         if self.script.link:
