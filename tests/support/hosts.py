@@ -4,7 +4,6 @@ Each server runs in a PID namespace of its own, where it can see and signal only
 """
 
 import contextlib
-import json
 import os
 import secrets
 import shlex
@@ -165,10 +164,6 @@ class Network:
         tables = subprocess.run([*self.prefix(name), "cat", "/proc/net/tcp", "/proc/net/tcp6"], capture_output=True)
         rows = [row.split() for row in tables.stdout.decode().splitlines()]
         return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == "0A"}
-
-    def open_ports(self, caller, name, ports):
-        command = [*self.prefix(caller), sys.executable, "-c", PROBE, ADDRESSES[name], *map(str, ports)]
-        return set(json.loads(subprocess.check_output(command)))
 
     def kernel(self, **environment):
         with mock.patch.object(tempfile, "tempdir", str(self._homes)):

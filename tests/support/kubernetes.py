@@ -27,7 +27,7 @@ class ControlPlane:
 
     def __init__(self, network):
         self._network = network
-        folder = self._folder = network.folder / "kubernetes"
+        folder = network.folder / "kubernetes"
         folder.mkdir()
         key, token, config = folder / "key", secrets.token_hex(16), folder / "config"
         keygen = [require_program("ssh-keygen"), "-q", "-t", "ecdsa", "-m", "PEM", "-N", "", "-f", key]
