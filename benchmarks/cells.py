@@ -12,6 +12,7 @@ from functools import partial
 from tests.support.kernel import Kernel
 
 from .common import COMPARISON, compared, goal_text, in_turns, print_table, spread
+from .start import seconds_for
 
 ARRAY = "import numpy as np; array = np.arange(25_000_000, dtype='int32')"
 STOCK = (
@@ -46,12 +47,7 @@ CONTESTS = [
 
 
 def milliseconds_for(kernel: Kernel, cell: str, count: int) -> list[float]:
-    times = []
-    for _ in range(count):
-        began = time.perf_counter()
-        kernel.run(cell)
-        times.append(1000 * (time.perf_counter() - began))
-    return times
+    return [1000 * seconds_for(kernel, cell) for _ in range(count)]
 
 
 def print_delays(kernel: Kernel) -> list[float]:
