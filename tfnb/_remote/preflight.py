@@ -19,6 +19,7 @@ from .._switch.protocol import Route
 from .._switch.servers import Access
 from .._util import threads
 
+# By name, so that one with no list of its files counts too. `tensorflow_builds` needs that list.
 _DISTRIBUTIONS = ("tensorflow", "tensorflow-cpu", "tensorflow-aarch64", "tensorflow-rocm", "tf-nightly")
 _CALL_TIMEOUT = 5
 
