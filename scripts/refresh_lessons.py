@@ -4,6 +4,7 @@
 """
 
 import re
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -20,6 +21,7 @@ LIBRARIES = re.compile(r"[~/][\w./~+@-]*/(?:site|dist)-packages/")
 def refresh(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
     with tempfile.TemporaryDirectory() as folder:  # for the files that a lesson writes
+        shutil.copy(path, folder)  # a lesson may export itself
         resources = {"metadata": {"path": folder}}
         options = {"record_timing": False, "store_widget_state": False, "coalesce_streams": True}
         NotebookClient(notebook, resources=resources, **options).execute()

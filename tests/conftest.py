@@ -20,6 +20,7 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 def pytest_addoption(parser):
     parser.addoption("--shuffle", type=int, metavar="SEED", help="shuffle the modules, and the tests inside each")
+    parser.addoption("--grade-all", action="store_true", help="have nbgrader grade every lesson, not only one")
 
 
 def pytest_report_header(config):

@@ -1,7 +1,6 @@
 """The ``tfnb`` command."""
 
 import dataclasses
-import importlib.metadata
 import os
 import shlex
 import signal
@@ -10,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ._errors import Error, require_supported_platform
+from ._lessons import copy_lessons
 from ._magics.run_line import RUN, run_arguments
 from ._spec.command import Command, Option
 from ._util import did_you_mean
@@ -22,6 +22,7 @@ _LESSONS = Command(
     "tfnb lessons",
     "[FOLDER]",
     "Copy the course's notebooks into FOLDER (tfnb-lessons unless told). No file is overwritten.",
+    [Option("--student", "leave out the solutions and the outputs")],
     at_most=1,
 )
 _EXPORT = Command(
@@ -43,14 +44,13 @@ _DOCTOR = Command(
 )
 _PS = Command("tfnb ps", "", "List your running clusters, or everyone's for root, by their kernel's PID.", at_most=0)
 _STOP = Command("tfnb stop", "PID", "End that kernel's cluster, and tell its notebook why.", at_most=1)
-_CHECKOUT = Path(__file__).parents[1]
-_INSTALLED = ("share", "tfnb", "lessons")  # as in setup.cfg
+_COMMANDS = (_LESSONS, _DOCTOR, _RUN, _EXPORT, _PS, _STOP)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if words in ([], ["help"]) or {"-h", "--help"} & set(words[:2]):
-        print("\n\n".join(command.help("Usage: ") for command in (_RUN, _EXPORT, _LESSONS, _DOCTOR, _PS, _STOP)))
+        print(_help(words[0] if words else ""))
         return 0 if words else _MISUSE
     if words == ["--version"]:
         print(f"tfnb {__version__}")
@@ -77,6 +77,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+
+
+def _help(word: str) -> str:
+    """That of the command with that word, or else of all."""
+    chosen = [command for command in _COMMANDS if command.word == word] or _COMMANDS
+    overview = f"The commands are: {', '.join(command.name for command in _COMMANDS)}."
+    return "\n\n\n".join([overview, *(command.help("Usage: ") for command in chosen)])
 
 
 def _run(words: list[str]) -> None:
@@ -122,46 +129,8 @@ def _stop(words: list[str]) -> None:
 
 
 def _copy_lessons(words: list[str]) -> None:
-    given = _LESSONS.parse(words).text or "tfnb-lessons"
-    folder, originals = Path(given).expanduser(), _originals()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for original in originals:
-            print(_copy_unless_there(original.read_bytes(), folder / original.name))
-    except OSError as error:
-        raise Error(
-            f"The lessons can't be copied to {folder}: {error.strerror}.",
-            "Name another folder, as in: tfnb lessons ~/tfnb-lessons",
-        ) from None
+    given = _LESSONS.parse(words)
+    folder = Path(given.text or "tfnb-lessons").expanduser()
+    for line in copy_lessons(folder, for_students=given.student):
+        print(line)
     print(f"Open them with: jupyter lab {shlex.quote(str(folder))}")
-
-
-def _originals() -> list[Path]:
-    # The checkout comes first: an editable install's own copies are only as new as the install.
-    examples = sorted(_CHECKOUT.glob("examples/census*.py"))
-    if examples and (notebooks := sorted(_CHECKOUT.glob("notebooks/*.ipynb"))):
-        return [*notebooks, *examples]
-    if beside := sorted(_CHECKOUT.joinpath(*_INSTALLED).glob("*.*")):  # after pip install --target
-        return beside
-    listed = [file for found in importlib.metadata.distributions(name="tfnb") for file in found.files or ()]
-    installed = {file.name: Path(str(file.locate())) for file in listed[::-1] if file.parts[-4:-1] == _INSTALLED}
-    if not installed or not all(path.is_file() for path in installed.values()):
-        raise Error("This installation of tfnb has no lessons.", "Install tfnb again, in a virtual environment.")
-    return [installed[name] for name in sorted(installed)]
-
-
-def _copy_unless_there(content: bytes, target: Path) -> str:
-    """Writes the file unless it exists. Returns what was done, in words."""
-    try:
-        file = target.open("xb")
-    except FileExistsError:
-        if target.is_file() and target.read_bytes() == content:
-            return f"Already there: {target}"
-        return f"Kept yours:    {target} (it differs; for a fresh copy, rename it and run this again)"
-    try:
-        with file:
-            file.write(content)
-    except BaseException:
-        target.unlink()  # else the next attempt would take half a file for the user's work
-        raise
-    return f"Copied:        {target}"

@@ -13,49 +13,55 @@ from nbformat.v4 import new_code_cell
 
 from ..support.checkout import ROOT
 from ..support.kernel import user_environment
-from ..support.lessons import (
-    IGNORE_OUTPUT,
-    LESSONS,
-    code_cells,
-    contents,
-    every_lesson,
-    exercises,
-    nbval,
-    originals,
-    read,
-)
+from ..support.lessons import IGNORE_OUTPUT, LESSONS, contents, every_lesson, exercise_of, nbval, originals, read
 from ..support.requirements import require_program
+from .wrong_answers import WRONG_ANSWERS
 
 
-def solved(notebook):
-    """Just before it stops, the lesson also runs each solution, and then its check again."""
-    sources = []
-    for blocks, check in exercises(notebook):
-        sources += [*blocks, f"%%capture said\n{check.source}", "assert 'Correct!' in said.stdout, said.stdout"]
-    stop = notebook.cells.index(code_cells(notebook.cells)[-1])
-    notebook.cells[stop:stop] = [new_code_cell(source, metadata={"tags": [IGNORE_OUTPUT]}) for source in sources]
+def refused(check, reason):
+    """A cell that fails unless the check does, for that reason."""
+    source = f"""
+try:
+    exec({check.source!r})
+except AssertionError as refusal:
+    assert str(refusal).startswith("Not yet: ") and {reason!r} in str(refusal)
+else:
+    raise AssertionError("The check has passed.")
+"""
+    return new_code_cell(source, metadata={"tags": [IGNORE_OUTPUT]})
+
+
+def with_other_answers(notebook):
+    """The check also runs before the solution, as for a student who has written nothing, and after wrong answers."""
+    solution, check = exercise_of(notebook)
+    attempts = [refused(check, ""), solution, check]
+    for source, reason in WRONG_ANSWERS[solution.metadata.nbgrader.grade_id].items():
+        attempts += [new_code_cell(source, metadata={"tags": [IGNORE_OUTPUT]}), refused(check, reason)]
+    notebook.cells[notebook.cells.index(solution) : notebook.cells.index(check) + 1] = attempts
+    for cell in attempts:
+        cell.metadata.setdefault("tags", []).append("skip-export")
     return notebook
 
 
 @every_lesson
 @pytest.mark.timeout(600)
-def test_lesson_gives_its_saved_outputs_and_its_solutions_pass(lesson, tmp_path):
-    nbformat.write(solved(read(lesson)), tmp_path / lesson.name)
+def test_lesson_gives_its_saved_outputs_and_its_check_passes_only_the_solution(lesson, tmp_path):
+    nbformat.write(with_other_answers(read(lesson)), tmp_path / lesson.name)
     result = nbval(lesson.name, tmp_path)
     assert result.returncode == 0 and "skipped" not in result.stdout, result.stdout
 
 
-def test_the_check_fails_on_a_wrong_device_a_wrong_pane_a_wrong_solution_and_a_mistyped_magic(tmp_path):
+def test_nbval_fails_on_a_wrong_device_a_wrong_pane_a_check_that_passes_all_and_a_mistyped_magic(tmp_path):
     text = LESSONS[0].read_text()
     for right, wrong in [
         ("'/job:ps/", "'/job:worker/"),
         ("I am worker:1", "I am worker:7"),
-        ('```python\\n",\n    "%%tfdevice ps:0', '```python\\n",\n    "%%tfdevice worker:0'),
+        ("assert isinstance(", "assert True or isinstance("),
         ("%tfcluster stop", "%tfcluster stpo"),
     ]:
         assert right in text
         text = text.replace(right, wrong)
-    nbformat.write(solved(nbformat.reads(text, as_version=4)), tmp_path / "spoiled.ipynb")
+    nbformat.write(with_other_answers(nbformat.reads(text, as_version=4)), tmp_path / "spoiled.ipynb")
     assert "4 failed" in nbval("spoiled.ipynb", tmp_path).stdout
 
 

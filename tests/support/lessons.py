@@ -1,6 +1,5 @@
 """The lessons, and their parts."""
 
-import re
 import subprocess
 import sys
 
@@ -24,13 +23,10 @@ def code_cells(cells):
     return [cell for cell in cells if cell.cell_type == "code"]
 
 
-def exercises(notebook):
-    """For each folded solution, its blocks of code and its check, which is the code cell above it."""
-    return [
-        (re.findall(r"(?s)```python\n(.*?)```", cell.source), code_cells(notebook.cells[:position])[-1])
-        for position, cell in enumerate(notebook.cells)
-        if cell.cell_type == "markdown" and "<details>" in cell.source
-    ]
+def exercise_of(notebook):
+    """The cell for the answer, and the cell that checks it."""
+    answer, check = (cell for cell in notebook.cells if "nbgrader" in cell.metadata)
+    return answer, check
 
 
 def nbval(notebook, home, python=sys.executable, **variables):

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from ..support.lessons import contents, originals
+from ..support.lessons import LESSONS, code_cells, contents, exercise_of, originals, read
 
 
 @pytest.mark.parametrize(
@@ -35,6 +35,26 @@ def test_lessons_are_copied_and_edits_are_never_overwritten(terminal):
     status, output, _ = terminal.run("lessons tfnb-lessons")
     assert status == 0 and f"Kept yours:    tfnb-lessons/{edited.name}" in output
     assert contents(folder) == originals() | {edited.name: b"my notes"}
+
+
+def test_a_students_copy_has_no_solutions_and_no_outputs(terminal):
+    assert terminal.run("lessons --student mine")[0] == 0
+    assert contents(terminal.path / "mine").keys() == originals().keys()
+    for lesson in LESSONS:
+        notebook = read(terminal.path / "mine" / lesson.name)
+        assert not any(cell.outputs or cell.execution_count for cell in code_cells(notebook.cells))
+        answer, check = exercise_of(notebook)
+        assert answer.source.splitlines()[-2:] == ["# YOUR CODE HERE", "raise NotImplementedError()"]
+        assert all(line.startswith("%%") for line in answer.source.splitlines()[:-2]) and not check.metadata.editable
+    assert "Kept" not in terminal.run("lessons mine --student")[1]
+
+    terminal.run("lessons solved")
+    assert terminal.run("lessons --student solved")[1].count("it has the solutions") == len(LESSONS)
+
+
+def test_a_commands_help_leaves_out_the_others_options(terminal):
+    assert all(option in terminal.run("--help")[1] for option in ("--student", "--tf1"))
+    assert "--student" in (text := terminal.run("lessons --help")[1]) and "--tf1" not in text
 
 
 def test_a_refused_run_leaves_earlier_logs_alone(terminal, tmp_path):

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from tfnb._cluster.metrics import Curve
+from tfnb._cluster.metrics import Curve, MetricStore
 from tfnb._views.axes import axis_for
-from tfnb._views.curves import figure_of
+from tfnb._views.curves import Picture, figure_of, figure_of_values
 
 STEPS = np.arange(0, 100_001, 100.0)
 LONG = "validation_sparse_categorical_accuracy"
@@ -30,6 +30,20 @@ def check(by_name):
     for (words, box), (others, other) in itertools.combinations(boxes, 2):
         assert not box.overlaps(other), (words, others)
     return figure
+
+
+def test_single_values_are_written_out_and_not_plotted():
+    store = MetricStore()
+    for name, value in [("loss", 0.25), (f"${LONG * 5}$", np.nan)]:
+        store.add("worker:0", name, np.array([1200, value]), source=None)
+    figure = figure_of_values(store.read())
+    FigureCanvasAgg(figure).draw()
+    assert figure.texts[0].get_text() == "loss: 0.25 at step 1,200, on worker:0" and not figure.axes
+    assert all(figure.bbox.contains(*text.get_window_extent().max) for text in figure.texts)
+
+    written = Picture(store)
+    store.add("worker:0", "loss", np.array([1201, 0.2]), source=None)
+    assert Picture(store)._height > 4 * written._height and Picture(store).description == written.description
 
 
 @pytest.mark.filterwarnings("error")

@@ -9,7 +9,7 @@ import tfnb
 from tfnb._profile.step import Collective, Step, Weight
 from tfnb._spec.counts import parse_counts
 from tfnb._spec.network import LinkSettings
-from tfnb._views.forecast import forecast_view
+from tfnb._views.forecast import _Chart, forecast_view
 
 MB = 1e6
 
@@ -85,6 +85,16 @@ def test_whole_variables_in_turn_are_named_with_what_splitting_gives():
     (note,) = [note for note in forecast.notes if "partitioner" in note]
     split = rate(on_servers(4 * MB, 4 * MB), workers=64, ps=2, bandwidth="1Gbit")
     assert f"a second: {split:.3g} with 2 ps." in note
+
+
+@pytest.mark.parametrize(("bandwidth", "is_faster_alone"), [("1Mbit", True), ("10Gbit", False)])
+def test_a_forecast_says_when_one_worker_alone_beats_every_cluster(bandwidth, is_faster_alone):
+    forecast = tfnb.forecast(all_reduced(MB), workers="1-8", bandwidth=bandwidth)
+    said = [note for note in forecast.notes if "One worker alone, with no network, is faster still: 10 batches" in note]
+    assert bool(said) == is_faster_alone
+    # The plot's scale is that of the clusters.
+    top = max(estimate.batches_per_second for estimate in forecast.estimates if estimate.workers > 1)
+    assert top < _Chart(forecast)._levels[-1] < 1.5 * top
 
 
 @settings(max_examples=25)

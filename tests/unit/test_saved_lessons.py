@@ -1,10 +1,11 @@
 """The lessons as they are saved, read without running them."""
 
+import ast
 import itertools
 import re
 
 from ..support.checkout import ROOT
-from ..support.lessons import IGNORE_OUTPUT, LESSONS, code_cells, every_lesson, exercises, read
+from ..support.lessons import IGNORE_OUTPUT, LESSONS, code_cells, every_lesson, exercise_of, read
 
 MACHINE_PATH = re.compile(r"(?<![\w.:/<])(?:~|/(?:home|Users|root|work|tmp|var|usr|opt|private))/[\w.-]|site-packages")
 
@@ -23,12 +24,20 @@ def test_saved_lesson_holds_no_path_of_a_machine(lesson):
 
 
 @every_lesson
-def test_saved_exercise_is_still_to_be_solved(lesson):
-    found = exercises(read(lesson))
-    assert found
-    for blocks, check in found:
-        said = "".join(output.get("text", "") for output in check.outputs)
-        assert blocks and "Not yet" in said
+def test_check_says_only_that_the_solution_is_correct(lesson):
+    """nbgrader gives no marks for a check that writes to stderr, and takes a last value for a part of the marks."""
+    answer, check = exercise_of(read(lesson))
+    assert "### BEGIN SOLUTION" in answer.source and IGNORE_OUTPUT not in check.metadata.get("tags", [])
+    assert [(output.name, output.text) for output in check.outputs] == [("stdout", "Correct!\n")]
+    for statement in ast.walk(ast.parse(check.source)):
+        assert not isinstance(statement, ast.Assert) or "Not yet: " in ast.unparse(statement.msg)
+
+
+@every_lesson
+def test_lesson_asks_for_a_prediction_and_has_a_picture_and_a_row_for_instructors(lesson):
+    text = lesson.read_text()
+    assert "**Predict.**" in text and '"image/png"' in text
+    assert f"(../notebooks/{lesson.name})" in (ROOT / "docs/teaching.md").read_text()
 
 
 @every_lesson

@@ -121,6 +121,11 @@ def _notes(
     yield f"More workers stop paying where twice as many add less than a quarter: with {'; with '.join(limits)}."
     best = max((curve[most - 1] for curve in curves.values()), key=lambda estimate: estimate.batches_per_second)
     yield f"With {plural(most, 'worker')}, {strategy_text(best.ps)} is fastest."
+    if (alone := curves[0][0].batches_per_second) > best.batches_per_second:
+        yield (
+            f"One worker alone, with no network, is faster still: {rate_figure(alone)} batches a second. "
+            "Distributing this needs larger batches or a faster network."
+        )
     gains = []
     for servers in (servers for servers in curves if servers > 1 and model.step.servers):
         split = _curve(model, servers, link, most, is_even=True)[-1].batches_per_second

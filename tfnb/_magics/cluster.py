@@ -61,7 +61,7 @@ _REPLACE = Option("--replace", "stop another running cluster first")
     Option("--threads N", "threads for the inside of an op", type=whole_number),
     Option("--gpus [N]", "GPUs for each worker, given in turn; a ps sees none", type=_gpu_count, nargs="?", const=1),
     Option("--env K=V", "an environment variable for the tasks; may be repeated", type=assignment, action="append"),
-    Option("--legacy-keras", "tf.keras is tf-keras, whose fit works under strategies"),
+    Option("--legacy-keras", "tf.keras is Keras 2, from the package tf-keras"),
     Option("--direct", "no switch: a little faster, and open to the host's other users"),
     *_launchers.options(),
 )

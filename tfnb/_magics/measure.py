@@ -103,7 +103,7 @@ def _megabytes(text: str) -> list[float]:
 def tfbench(call: Invocation) -> None:
     """Measure how fast a vector is added to a variable: on one task, and from one task to another.
 
-    By default the vector is on the first task, and the variable on the first ps, or else on the next task. The
+    By default the vector is on the first worker, and the variable on the first ps, or else on the next task. The
     rates are in MB/s, beside those of a bare socket between the same two tasks.
 
         %tfbench worker:0 ps:0 --sizes 1,10,100

@@ -23,7 +23,7 @@ RUN = Command(
     """,
     [
         Option("--tf1", "`import tensorflow` gives TensorFlow 1's API"),
-        Option("--legacy-keras", "tf.keras is Keras 2, whose fit works under the strategies"),
+        Option("--legacy-keras", "tf.keras is Keras 2, from the package tf-keras"),
         Option("--env K=V", "an environment variable for the tasks; may be repeated", type=assignment, action="append"),
         Option("--gpus N", "GPUs for each worker, given in turn; a ps sees none", type=whole_number),
         Option("--timeout S", "stop everything after S seconds", type=seconds),

@@ -49,7 +49,7 @@ class Picture:
         shown = dict(list(by_name.items())[0 if every_plot else -_MOST_LIVE_PLOTS :])
         self._omitted = len(by_name) - len(shown)
         with _drawing:
-            figure = figure_of(shown)
+            figure = figure_of_values(shown) if _has_single_values(shown) else figure_of(shown)
             png = io.BytesIO()
             figure.savefig(png, format="png", dpi=_PIXELS_AN_INCH * SHARPNESS, transparent=True, bbox_inches=None)
         self._png = base64.b64encode(png.getvalue()).decode()
@@ -87,6 +87,29 @@ def _names(tasks: list[str]) -> str:
 
 def _tasks(by_name: dict[str, dict[str, Curve]]) -> list[str]:
     return sorted({task for by_task in by_name.values() for task in by_task}, key=job_and_index)
+
+
+def _has_single_values(by_name: dict[str, dict[str, Curve]]) -> bool:
+    """Whether one task has logged each name once, as in a `fit` of one short epoch."""
+    curves = [curve for by_task in by_name.values() for curve in by_task.values()]
+    return len(_tasks(by_name)) == 1 and all(len(curve.steps) == 1 for curve in curves)
+
+
+def figure_of_values(by_name: dict[str, dict[str, Curve]]) -> Any:
+    """A line of text for each name. It is a picture too, so that a cell's outputs don't depend on how fast it ran."""
+    from matplotlib.figure import Figure
+
+    lines = [
+        f"{''.join(_title_lines(name, {}, _WIDTHS[0]))}: {values[0]:.4g} at step {steps[0]:,.15g}, on {_names([task])}"
+        for name, by_task in by_name.items()
+        for task, (steps, values) in by_task.items()
+    ]
+    width, height = max(text_width(line, _TITLE_SIZE) for line in lines) + _GAP, len(lines) * _LINE_HEIGHT + _GAP
+    figure: Any = Figure(figsize=(width / _POINTS_AN_INCH, height / _POINTS_AN_INCH))
+    for number, line in enumerate(lines, 1):
+        style = {"color": _TEXT_COLOUR, "fontsize": _TITLE_SIZE, "parse_math": False}
+        figure.text(2 / width, 1 - number * _LINE_HEIGHT / height, line, **_FONT, **style)
+    return figure
 
 
 def figure_of(by_name: dict[str, dict[str, Curve]]) -> Any:

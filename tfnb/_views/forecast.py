@@ -66,11 +66,15 @@ class _Chart:
     def __init__(self, forecast: Forecast) -> None:
         self._forecast = forecast
         self._most = max(estimate.workers for estimate in forecast.estimates)
-        self._levels = _ticks(1.05 * max(estimate.batches_per_second for estimate in forecast.estimates))
+        # One worker alone uses no network. Where that beats every cluster, it would flatten their lines.
+        fastest = max(forecast.estimates, key=lambda estimate: estimate.batches_per_second)
+        omitted = fastest if (fastest.workers, fastest.ps) == (1, 0) and self._most > 1 else None
+        self._estimates = [estimate for estimate in forecast.estimates if estimate is not omitted]
+        self._levels = _ticks(1.05 * max(estimate.batches_per_second for estimate in self._estimates))
 
     def draw(self) -> str:
-        forecast, colours = self._forecast, _colours(self._forecast)
-        curves = group_by(forecast.estimates, lambda estimate: estimate.ps)
+        colours = _colours(self._forecast)
+        curves = group_by(self._estimates, lambda estimate: estimate.ps)
         lines = [self._line(curve, colours[servers]) for servers, curve in curves.items()]
         ends = [(self._y(curve[-1].batches_per_second), servers) for servers, curve in curves.items()]
         labels, lowest = [], _HEIGHT - _BOTTOM + _LABEL_HEIGHT - 4.0
