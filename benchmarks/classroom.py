@@ -1,4 +1,4 @@
-"""What an idle student costs, with ten at once, and what each lesson adds at its peak.
+"""What an idle student costs, with ten at once, and what each lesson takes.
 
 python -m benchmarks.classroom [--students N]
 """
@@ -47,18 +47,21 @@ def idle_class(students: int, *cells: str) -> list[float]:
         return [*map(statistics.median, zip(*map(cost, kernels), strict=True)), seconds]
 
 
-def lesson_peaks() -> dict[str, list[float]]:
+def lesson_costs() -> dict[str, list[float]]:
+    """The peak of each cost, and then the seconds that the lesson runs."""
     peaks: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
     for lesson in lessons.LESSONS:
         with Kernel(PYTHONPATH=search_path(science=True)) as kernel:
             for name, content in lessons.originals().items():
                 (kernel.cwd / name).write_bytes(content)
+            began = time.perf_counter()
             for source in (cell.source for cell in lessons.code_cells(lessons.read(lesson).cells)):
                 running = kernel.begin(source)
                 while not running.done:
                     with contextlib.suppress(AssertionError):
                         kernel.finish(running, SAMPLE_INTERVAL)
                     peaks[lesson.stem] = list(map(max, peaks[lesson.stem], cost(kernel)))
+            peaks[lesson.stem].append(time.perf_counter() - began)
     return peaks
 
 
@@ -68,15 +71,16 @@ def main() -> None:
     students = parser.parse_args().students
     ours = idle_class(students, "%load_ext tfnb\n%tfcluster start 2 1")
     peer = idle_class(students, "import tensorflow as tf; tf.ones([])")
-    heaviest, peak = max(lesson_peaks().items(), key=lambda item: item[1][1])
     measures = ("Private memory, MB", "Memory with shared pages once, MB", "Threads", "Seconds until all are ready")
     goals = (goal_text(ours[0], 550), "", goal_text(ours[2], 200), "")
     rows = [
-        (measure, f"{idle:,.0f}", f"{alone:,.0f}", f"{idle / alone:.1f}", goal, f"{most:,.0f}" if most else "")
-        for measure, idle, alone, goal, most in zip(measures, ours, peer, goals, [*peak, 0], strict=True)
+        (measure, f"{idle:,.0f}", f"{alone:,.0f}", f"{idle / alone:.1f}", goal)
+        for measure, idle, alone, goal in zip(measures, ours, peer, goals, strict=True)
     ]
     idle = f"Idle with `start 2 1`, {students} at once"
-    print_table(("A student", idle, "A kernel with one op of TensorFlow", "Ratio", "Goal", f"Peak of {heaviest}"), rows)
+    print_table(("A student", idle, "A kernel with one op of TensorFlow", "Ratio", "Goal"), rows)
+    by_lesson = [(name, *(f"{figure:,.0f}" for figure in costs[1:])) for name, costs in lesson_costs().items()]
+    print_table(("Lesson", "Peak memory with shared pages once, MB", "Peak threads", "Seconds"), by_lesson)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def copy_lessons(folder: Path, for_students: bool) -> Iterator[str]:
 
 
 def _for_students(lesson: bytes) -> bytes:
-    """The lesson as nbgrader would release it: with no solutions and no outputs, and with checks that can't be edited."""
+    """The lesson as nbgrader would release it: with no solutions or outputs, and a check that can't be edited."""
     notebook = json.loads(lesson)
     for cell in notebook["cells"]:
         if cell["cell_type"] == "code":

@@ -103,6 +103,6 @@ def tf_config_for(host):
 def faster_strategy(workers, bandwidth, latency):
     ring, server = (tfnb.forecast(profile, workers=workers, ps=n, bandwidth=bandwidth, latency=latency) for n in (0, 1))
     return "all-reduce" if ring.steps_per_second > server.steps_per_second else "parameter server"
-""": "most batches a second"
+""": "fewer batches a second"
     },
 }

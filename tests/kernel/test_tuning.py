@@ -47,6 +47,25 @@ def test_an_idle_task_gives_back_the_memory_of_its_tensors(nb):
     wait_for(lambda: task.memory_info().rss < peak - 250e6, "the memory to come back", 30)
 
 
+def test_a_profile_does_not_fill_a_tasks_memory_with_gaps(nb):
+    nb.run("""
+with tfnb.device('ps:0'):
+    table = tf.Variable(tf.ones([100_000, 32]))
+    update = tf.function(lambda: table.assign_sub(1e-9 * tf.sqrt(table * tf.reduce_max(table) + 1))[0, 0])
+    update()
+""")
+    task = nb.task_process("ps:0")
+    before = task.memory_info().rss
+    nb.run(f"""
+import psutil
+with tfnb.profile('ps', limit=120), tfnb.device('ps:0'):
+    for _ in range(300):
+        update()
+    after = psutil.Process({task.pid}).memory_info().rss
+""")
+    assert nb.value("after") - before < 1500e6  # of the 3,800 MB that the 300 calls allocate
+
+
 @pytest.mark.parametrize("setting", ["TFNB_ALLOCATOR=off", "MALLOC_ARENA_MAX=4"])
 def test_the_switch_and_the_users_own_tuning_leave_the_allocator_alone(no_cluster, setting):
     no_cluster.run(f"%tfcluster start 1 --env {setting}{KEPT}")

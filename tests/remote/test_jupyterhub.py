@@ -17,6 +17,8 @@ ADD_CELL = """source => {
     notebook.addCell({cell_type: "code", source});
     return notebook.cells.length - 1;
 }"""
+ANSWER = """source => [...jupyterapp.shell.currentWidget.content.model.cells]
+    .find(cell => cell.sharedModel.getSource().includes("YOUR CODE HERE")).sharedModel.setSource(source)"""
 
 
 def log_in(browser, hub, student):
@@ -41,6 +43,7 @@ def test_two_students_run_the_first_lesson_at_once_and_the_instructor_stops_one(
         labs = first, second = [log_in(browser, hub, student) for student in STUDENTS]
         for lab in labs:
             lab.await_kernel()
+            lab.page.evaluate(ANSWER, "%%tfdevice ps:0\nsteps_done = tf.Variable(0)")
         for lab in labs:
             lab.command("notebook:run-all-cells")
         for lab in labs:

@@ -80,6 +80,14 @@ def test_a_tables_rows_make_all_reduce_slower_with_every_worker():
     assert sizes == pytest.approx([1, 2], rel=0.03)
 
 
+def test_all_reduce_from_a_fit_on_servers_has_a_second_collective_for_the_metrics():
+    def seconds_of_delay(profile):
+        return 1 / rate(profile, workers=4, ps=0, latency="10ms") - 1 / rate(profile, workers=4, ps=0)
+
+    assert seconds_of_delay(on_servers(MB)) == pytest.approx(9 * 0.01)
+    assert seconds_of_delay(on_servers(MB, batch_bytes=1000)) == pytest.approx(2 * 9 * 0.01)
+
+
 def test_whole_variables_in_turn_are_named_with_what_splitting_gives():
     forecast = tfnb.forecast(on_servers(4 * MB, 1, 4 * MB, 1), workers=64, ps=2, bandwidth="1Gbit")
     (note,) = [note for note in forecast.notes if "partitioner" in note]

@@ -16,7 +16,7 @@ Parts = dict[str, float]  # the seconds of one worker's step, by what they are s
 _SOFTWARE_DELAY = 0.0002  # seconds that gRPC and TensorFlow add to each message
 _HEADERS = 300  # bytes that a transfer adds in each direction
 _SPREAD = 1.1  # a worker's bytes over the busiest server's, beyond which the worker's link is the one to name
-_INDEX_BYTES = 4
+_INDEX_BYTES, _METRICS_BYTES = 4, 16
 _PIECES = 64  # of an all-reduce's gradients, when they are spread over servers
 
 
@@ -153,4 +153,6 @@ def _collectives(step: Step) -> list[Collective]:
     dense = Collective(False, sum(weight.pushed for weight in step.weights if not weight.is_table))
     # A table's rows are gathered in three parts: how many there are, their values, and their numbers.
     tables = [(_INDEX_BYTES, it.pulled, it.pushed - it.pulled) for it in step.weights if it.is_table]
-    return [dense, *(Collective(True, max(0, nbytes)) for sizes in tables for nbytes in sizes)]
+    # A step that is sent its batch is one of `fit`, which adds up its metrics apart.
+    metrics = [Collective(False, _METRICS_BYTES)] if step.batch_bytes else []
+    return [dense, *metrics, *(Collective(True, max(0, nbytes)) for sizes in tables for nbytes in sizes)]

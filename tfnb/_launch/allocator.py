@@ -21,7 +21,15 @@ _PERIOD = 2.0
 _IDLE_SHARE = 0.05  # of one core
 _SCARCE_SHARE = 0.1  # of the host's memory
 # A container's limit is usually far smaller than its host, so it fills sooner; and passing it kills a task at once.
-_LIMITED_SHARE, _LIMITED_CHECKS = 0.3, 4
+_LIMITED_SHARE = 0.3
+_CHECKS_A_PERIOD = 8
+_FRAGMENTED_BYTES = 256 << 20
+
+
+class _HeapFigures(ctypes.Structure):
+    """glibc's ``struct mallinfo``. Its counts wrap at 4 GB, but glibc before 2.33 has no wider one."""
+
+    _fields_ = (("others", ctypes.c_uint * 8), ("free_bytes", ctypes.c_uint), ("top", ctypes.c_uint))
 
 
 def tune_program() -> None:
@@ -64,11 +72,17 @@ def _keep_freed_memory(extra: tuple[int, int]) -> None:
 
 
 def _give_back_when_idle(libc: ctypes.CDLL) -> None:
+    libc.sbrk.restype, libc.mallinfo.restype = ctypes.c_size_t, _HeapFigures
+    end = libc.sbrk(ctypes.c_ssize_t(0))
     while True:
-        before, checks = time.process_time(), _LIMITED_CHECKS if capacity.memory_limits()[1:] else 1
-        for _ in range(checks):
-            time.sleep(_PERIOD / checks)
-            if _memory_is_scarce():
+        before, is_limited = time.process_time(), bool(capacity.memory_limits()[1:])
+        for check in range(_CHECKS_A_PERIOD):
+            time.sleep(_PERIOD / _CHECKS_A_PERIOD)
+            # An aligned block needs a gap a little larger than itself. Lasting small blocks, such as the profiler's
+            # records, fill the spare ends, so that no tensor fits where the last one was, and the heap keeps growing.
+            former_end, end = end, libc.sbrk(ctypes.c_ssize_t(0))
+            is_fragmented = end > former_end and libc.mallinfo().free_bytes > _FRAGMENTED_BYTES
+            if is_fragmented or ((is_limited or not check) and _memory_is_scarce()):
                 libc.malloc_trim(ctypes.c_size_t(0))
         if time.process_time() - before < _IDLE_SHARE * _PERIOD:
             libc.malloc_trim(ctypes.c_size_t(0))
