@@ -1,8 +1,10 @@
 """Real nbgrader releases and grades the lessons as they are."""
 
 import csv
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -16,12 +18,13 @@ from .wrong_answers import WRONG_ANSWERS
 def pytest_generate_tests(metafunc):
     if "lesson" in metafunc.fixturenames:
         # Each is run three times. test_lessons.py gives every check the same three kinds of answer in one run.
-        chosen = [path for path in LESSONS if metafunc.config.getoption("grade_all") or path.name.startswith("08")]
+        chosen = [path for path in LESSONS if metafunc.config.getoption("grade_all") or path.name.startswith("02")]
         metafunc.parametrize("lesson", chosen, ids=lambda path: path.stem)
 
 
 def run(course, *command):
-    environment = user_environment(course, PYTHONPATH=search_path(science=True))
+    programs = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])  # nbgrader runs alembic
+    environment = user_environment(course, PYTHONPATH=search_path(science=True), PATH=programs)
     subprocess.run([sys.executable, "-m", *command], cwd=course, env=environment, check=True)
 
 

@@ -37,6 +37,7 @@ def test_single_values_are_written_out_and_not_plotted():
     for name, value in [("loss", 0.25), (f"${LONG * 5}$", np.nan)]:
         store.add("worker:0", name, np.array([1200, value]), source=None)
     figure = figure_of_values(store.read())
+    figure.set_dpi(192)
     FigureCanvasAgg(figure).draw()
     assert figure.texts[0].get_text() == "loss: 0.25 at step 1,200, on worker:0" and not figure.axes
     assert all(figure.bbox.contains(*text.get_window_extent().max) for text in figure.texts)

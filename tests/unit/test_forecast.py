@@ -98,7 +98,7 @@ def test_whole_variables_in_turn_are_named_with_what_splitting_gives():
 @pytest.mark.parametrize(("bandwidth", "is_faster_alone"), [("1Mbit", True), ("10Gbit", False)])
 def test_a_forecast_says_when_one_worker_alone_beats_every_cluster(bandwidth, is_faster_alone):
     forecast = tfnb.forecast(all_reduced(MB), workers="1-8", bandwidth=bandwidth)
-    said = [note for note in forecast.notes if "One worker alone, with no network, is faster still: 10 batches" in note]
+    said = [note for note in forecast.notes if "One worker alone, with no network, is faster still: 10.1 b" in note]
     assert bool(said) == is_faster_alone
     # The plot's scale is that of the clusters.
     top = max(estimate.batches_per_second for estimate in forecast.estimates if estimate.workers > 1)

@@ -104,7 +104,9 @@ def figure_of_values(by_name: dict[str, dict[str, Curve]]) -> Any:
         for name, by_task in by_name.items()
         for task, (steps, values) in by_task.items()
     ]
-    width, height = max(text_width(line, _TITLE_SIZE) for line in lines) + _GAP, len(lines) * _LINE_HEIGHT + _GAP
+    # Hinting widens a long line by a few percent.
+    width = 1.05 * max(text_width(line, _TITLE_SIZE) for line in lines) + _GAP
+    height = len(lines) * _LINE_HEIGHT + _GAP
     figure: Any = Figure(figsize=(width / _POINTS_AN_INCH, height / _POINTS_AN_INCH))
     for number, line in enumerate(lines, 1):
         style = {"color": _TEXT_COLOUR, "fontsize": _TITLE_SIZE, "parse_math": False}
