@@ -71,4 +71,5 @@ def test_solved_gets_full_marks_and_unsolved_or_wrong_gets_none_with_a_reason(le
     marks = {row["student_id"]: float(row["score"]) / float(row["max_score"]) for row in rows}
     said = {name: exercise_of(read(tmp_path / "autograded" / name / "lab" / lesson.name))[1].outputs for name in marks}
     assert marks == {"solved": 1, "unsolved": 0, "wrong": 0}, said
-    assert said["unsolved"][-1].evalue.startswith("Not yet: ") and reason in said["wrong"][-1].evalue
+    unsolved, wrongly = ("".join(said[name][-1].traceback) for name in ("unsolved", "wrong"))
+    assert unsolved.startswith("Not yet: ") and wrongly.startswith("Not yet: ") and reason in wrongly

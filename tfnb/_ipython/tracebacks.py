@@ -11,6 +11,7 @@ from .._util.frames import PACKAGE_FOLDER, is_in, steps_of, traceback_of
 from .._util.hints import Scope, hint_for_error, session_frames
 
 _INTERCEPTORS = tuple(f"{PACKAGE_FOLDER}{part}/" for part in ("_tf", "_client", "_keras", "_patches"))
+_NOT_YET = "Not yet: "  # how an exercise's check begins its reason
 
 
 def show_tidied(showtraceback: Any, exc_tuple: Any = None, *args: Any, **kwargs: Any) -> None:
@@ -26,6 +27,9 @@ def show_tidied(showtraceback: Any, exc_tuple: Any = None, *args: Any, **kwargs:
         if isinstance(error, KeyboardInterrupt) and _ends_at_a_cell_magic(tidied):
             # Its one frame would show tfnb's code, or the whole cell as a string on one line.
             vars(error)["_render_traceback_"] = lambda: ["\x1b[31mKeyboardInterrupt\x1b[0m"]
+        elif isinstance(error, AssertionError) and str(error).startswith(_NOT_YET):
+            # The lines around it would show the check's other reasons too.
+            vars(error)["_render_traceback_"] = lambda: [str(error)]
         if tidied is not traceback:
             exc_tuple = kind, error.with_traceback(tidied), tidied
             # A syntax error in a magic's body has no frames to show.

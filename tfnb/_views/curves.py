@@ -119,7 +119,8 @@ def figure_of(by_name: dict[str, dict[str, Curve]]) -> Any:
     # Not pyplot, which would put the figure among the user's own.
     from matplotlib.figure import Figure
 
-    columns, rows = min(len(by_name), _PLOTS_A_ROW), math.ceil(len(by_name) / _PLOTS_A_ROW)
+    rows = math.ceil(len(by_name) / _PLOTS_A_ROW)
+    columns = math.ceil(len(by_name) / rows)  # so four, as from `fit` with validation, are two by two
     plot_width = _WIDTHS[columns - 1]
     titles = {name: _title_lines(name, by_task, plot_width - _GAP) for name, by_task in by_name.items()}
     title_height = max(map(len, titles.values())) * _LINE_HEIGHT + _GAP
