@@ -8,6 +8,7 @@ import ctypes
 import functools
 import os
 import platform
+import sys
 import time
 
 from .._util import settings, threads
@@ -78,14 +79,25 @@ def _give_back_when_idle(libc: ctypes.CDLL) -> None:
         before, is_limited = time.process_time(), bool(capacity.memory_limits()[1:])
         for check in range(_CHECKS_A_PERIOD):
             time.sleep(_PERIOD / _CHECKS_A_PERIOD)
-            # An aligned block needs a gap a little larger than itself. Lasting small blocks, such as the profiler's
-            # records, fill the spare ends, so that no tensor fits where the last one was, and the heap keeps growing.
             former_end, end = end, libc.sbrk(ctypes.c_ssize_t(0))
-            is_fragmented = end > former_end and libc.mallinfo().free_bytes > _FRAGMENTED_BYTES
+            is_fragmented = end > former_end and _is_fragmented_by_profiler(libc)
             if is_fragmented or ((is_limited or not check) and _memory_is_scarce()):
                 libc.malloc_trim(ctypes.c_size_t(0))
         if time.process_time() - before < _IDLE_SHARE * _PERIOD:
             libc.malloc_trim(ctypes.c_size_t(0))
+
+
+def _is_fragmented_by_profiler(libc: ctypes.CDLL) -> bool:
+    """Whether a profiler records, while much of the heap is free.
+
+    An aligned block needs a gap a little larger than itself. The profiler's records fill the spare ends, so that no
+    tensor fits where the last one was, and the heap grows for as long as the profile lasts.
+    """
+    if "tensorflow" not in sys.modules or libc.mallinfo().free_bytes < _FRAGMENTED_BYTES:
+        return False
+    from .._tf.context import may_be_profiled
+
+    return may_be_profiled()
 
 
 def _memory_is_scarce() -> bool:

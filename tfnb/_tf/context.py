@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context, executor
+from tensorflow.python.profiler import trace
 
 from .._patches.catalogue import FIRST_INITIALIZATION, SET_SERVER_DEF, UPDATE_SERVER_DEF
 from .._util import interrupts, versions
@@ -120,6 +121,11 @@ def release() -> versions.Release:
 
 
 @functools.cache
+def may_be_profiled() -> bool:
+    """Whether a profiler is recording this process. TensorFlow 2.19 can't tell of one that another process started."""
+    return trace.enabled() if callable(trace.enabled) else True
+
+
 def warn_once_if_untested() -> None:
     if problem := versions.untested_tensorflow(tf.__version__):
         warnings.warn(f"{problem.cause} {problem.fix}", stacklevel=1)
