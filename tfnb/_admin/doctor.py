@@ -21,7 +21,7 @@ from .memory import memory_of
 from .users import acting_as
 
 # Beside the trial's cluster: a Jupyter server, and what the heaviest lesson adds. docs/performance.md has the figures.
-_STUDENT_EXTRA, _STUDENT_EXTRA_THREADS = 0.7e9, 250
+_STUDENT_EXTRA, _STUDENT_EXTRA_THREADS = 0.9e9, 350
 _KERNEL_MEMORY = 400e6
 _RESERVE = 0.1  # of the free memory
 _STUDENTS_A_CORE = 2
