@@ -63,6 +63,8 @@ with tfnb.profile('ps', limit=120), tfnb.device('ps:0'):
         update()
     after = psutil.Process({task.pid}).memory_info().rss
 """)
+    asked = "from tfnb._tf.context import may_be_profiled; may_be_profiled()"
+    assert nb.value(f"tfnb.current().run({asked!r}, on='ps')") == {"ps:0": False}
     assert nb.value("after") - before < 1500e6  # of the 3,800 MB that the 300 calls allocate
 
 

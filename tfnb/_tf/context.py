@@ -120,12 +120,12 @@ def release() -> versions.Release:
     return versions.release_of(tf.__version__)[:2]
 
 
-@functools.cache
 def may_be_profiled() -> bool:
     """Whether a profiler is recording this process. TensorFlow 2.19 can't tell of one that another process started."""
     return trace.enabled() if callable(trace.enabled) else True
 
 
+@functools.cache
 def warn_once_if_untested() -> None:
     if problem := versions.untested_tensorflow(tf.__version__):
         warnings.warn(f"{problem.cause} {problem.fix}", stacklevel=1)
