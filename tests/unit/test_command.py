@@ -50,6 +50,10 @@ def test_a_students_copy_has_no_solutions_and_no_outputs(terminal):
 
     terminal.run("lessons solved")
     assert terminal.run("lessons --student solved")[1].count("it has the solutions") == len(LESSONS)
+    kept = terminal.path / "solved" / LESSONS[0].name
+    kept.rename(kept.with_name("renamed.ipynb"))  # as the message advises
+    terminal.run("lessons --student solved")
+    assert kept.read_bytes() == (terminal.path / "mine" / kept.name).read_bytes()
 
 
 def test_a_commands_help_leaves_out_the_others_options(terminal):
